@@ -7,23 +7,76 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tausweep.analysis.passk import pass_k
+    from tausweep.analysis.causes import failure_causes, task_rates
+    from tausweep.analysis.contrasts import compare
+    from tausweep.analysis.costs import costs, frontier
+    from tausweep.analysis.modes import failure_split
+    from tausweep.analysis.passk import pass_at_k, pass_k
+    from tausweep.analysis.precision import precision
+    from tausweep.analysis.ranking import rank_agreement
+    from tausweep.analysis.spend import spend
+    from tausweep.analysis.variance import variance
     from tausweep.errors import InputError
     from tausweep.job.schema import Job
+    from tausweep.report.plots import (
+        plot_effects,
+        plot_frontier,
+        plot_pass_k,
+        plot_tasks,
+        plot_variance,
+    )
     from tausweep.store.run import Run, load
+    from tausweep.sweep.forecast import plan
     from tausweep.sweep.launch import run
+    from tausweep.sweep.reviewing import review
 
-__all__ = ["InputError", "Job", "Run", "load", "pass_k", "run"]
+__all__ = [
+    "InputError",
+    "Job",
+    "Run",
+    "compare",
+    "costs",
+    "failure_causes",
+    "failure_split",
+    "frontier",
+    "load",
+    "pass_at_k",
+    "pass_k",
+    "plan",
+    "plot_effects",
+    "plot_frontier",
+    "plot_pass_k",
+    "plot_tasks",
+    "plot_variance",
+    "precision",
+    "rank_agreement",
+    "review",
+    "run",
+    "spend",
+    "task_rates",
+    "variance",
+]
 
 # Loaded on first use, so that `import tausweep` and `tausweep --help` are instant.
-_MODULES = {
-    "InputError": "errors",
-    "Job": "job.schema",
-    "Run": "store.run",
-    "load": "store.run",
-    "pass_k": "analysis.passk",
-    "run": "sweep.launch",
+_HOMES = {
+    "analysis.causes": "failure_causes task_rates",
+    "analysis.contrasts": "compare",
+    "analysis.costs": "costs frontier",
+    "analysis.modes": "failure_split",
+    "analysis.passk": "pass_at_k pass_k",
+    "analysis.precision": "precision",
+    "analysis.ranking": "rank_agreement",
+    "analysis.spend": "spend",
+    "analysis.variance": "variance",
+    "errors": "InputError",
+    "job.schema": "Job",
+    "report.plots": "plot_effects plot_frontier plot_pass_k plot_tasks plot_variance",
+    "store.run": "Run load",
+    "sweep.forecast": "plan",
+    "sweep.launch": "run",
+    "sweep.reviewing": "review",
 }
+_MODULES = {name: module for module, held in _HOMES.items() for name in held.split()}
 
 
 def __getattr__(name: str) -> Any:

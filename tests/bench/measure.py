@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import time
+from collections import Counter
 from dataclasses import dataclass
 
 import psutil
@@ -13,21 +14,28 @@ class Usage:
     cpu: float
     wall: float
     status: int
+    memory: int  # the peak of the tree, in bytes, with each shared page counted once
+    by_process: Counter  # CPU seconds
 
 
 def measure(command, **options):
-    cpu, start = {}, time.monotonic()
-    quiet = {
-        "stdout": subprocess.DEVNULL,
-        "stderr": subprocess.DEVNULL,
-        "stdin": subprocess.DEVNULL,
-    }
+    cpu, names, memory, start = {}, {}, 0, time.monotonic()
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     with subprocess.Popen(list(map(str, command)), **quiet | options) as process:
-        root = psutil.Process(process.pid)
+        root, turn = psutil.Process(process.pid), 0
         while process.poll() is None:
+            tree, held, turn = [], 0, turn + 1
             with contextlib.suppress(psutil.Error):
-                for member in (root, *root.children(recursive=True)):
-                    with contextlib.suppress(psutil.Error):
-                        cpu[member.pid] = sum(member.cpu_times()[:2])
+                tree = [root, *root.children(recursive=True)]
+            for member in tree:
+                with contextlib.suppress(psutil.Error):
+                    cpu[member.pid] = sum(member.cpu_times()[:2])
+                    names[member.pid] = "driver" if member is root else member.name()[:11]
+                    if len(tree) == 1 or turn % 5 == 0:  # it is slow to read
+                        held += member.memory_full_info().pss
+            memory = max(memory, held)
             time.sleep(0.1)
-    return Usage(sum(cpu.values()), time.monotonic() - start, process.returncode)
+    by_process = sum((Counter({names[pid]: cpu[pid]}) for pid in names), Counter())
+    return Usage(
+        sum(cpu.values()), time.monotonic() - start, process.returncode, memory, by_process
+    )

@@ -1,13 +1,18 @@
 """Ways to run a job in a test."""
 
 import asyncio
+import contextlib
+import io
 import json
+import logging
 import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
+from unittest import mock
 
 import tausweep
+from tausweep.cli.main import main
 from tausweep.cluster.exchange import Assignment, Ticket
 from tausweep.cluster.player import Episode, Player
 from tausweep.job.load import validate_job
@@ -29,8 +34,11 @@ def standin_job(tasks=4, **fields):
 
 
 def sweep(job, output="run", **options):
-    """Run a job on the shared Ray."""
-    return tausweep.run(validate_job(job), output, **{"workers": 1, "progress": False} | options)
+    """Run a job on the shared Ray. Drawing its page would take longer, and has tests of its own."""
+    with mock.patch("tausweep.sweep.launch.write_page"):
+        return tausweep.run(
+            validate_job(job), output, **{"workers": 1, "progress": False} | options
+        )
 
 
 def write_job(job, name="job.yaml"):
@@ -41,6 +49,23 @@ def write_job(job, name="job.yaml"):
 def cli(*arguments, **options):
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=280, **options)
+
+
+def command(*arguments):
+    """As `cli`, but in this process, which saves the seconds that imports take."""
+    out, err, status = io.StringIO(), io.StringIO(), 0
+    with (
+        mock.patch("sys.argv", ["tausweep", *map(str, arguments)]),
+        mock.patch.dict("os.environ"),
+        mock.patch.object(logging.getLogger("tausweep"), "handlers", []),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+    ):
+        try:
+            main()
+        except SystemExit as leaving:
+            status = leaving.code or 0
+    return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())
 
 
 def outcomes(run):

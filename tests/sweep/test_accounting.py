@@ -12,7 +12,9 @@ import pytest
 
 import tausweep
 from tausweep.analysis.status import status_of
-from tausweep.report.summary import summarise
+from tausweep.report.findings import run_notes
+from tausweep.report.sections import tables_of
+from tausweep.report.study import Study
 from tests.support.provider import Http, completion, error, script
 from tests.support.shared import replaying, source
 from tests.support.sweeps import outcomes, standin_job, sweep
@@ -38,8 +40,8 @@ def test_outages_are_missing_trials_with_bounds_and_a_rerun_tries_again(provider
         1,
         {"outage": 3},
     )
-    _, [row] = summarise(run).grid([1])
-    assert row[1:3] == ["1.000 (no interval)\nbounds 0.250–1.000", "1 of 4"]
+    [row] = tables_of(Study([run]))["pass_k"].rows
+    assert (row[1], row[-2]) == ("1.000 (no interval)\nbounds 0.250–1.000", "1 of 4")
     provider.models["agent"] = working
     assert status_of(sweep(job)).status == "complete"
     assert len(provider.bodies("user")) == 8
@@ -104,8 +106,8 @@ def test_an_unpriced_model_keeps_its_tokens_and_marks_totals_partial(provider):
     row = run.episodes.collect().row(0, named=True)
     assert (row["cost_usd"], row["agent_cost_usd"], row["user_cost_usd"]) == (None, None, 0.006)
     assert run.spend.collect()["input_tokens"].sum() == 3000
-    assert "Partial: 1 calls have no price" in " ".join(summarise(run).notes())
-    assert summarise(run).grid([1])[1][0][-1] == "unknown"
+    assert "Partial: 1 calls have no price" in " ".join(run_notes(Study([run])))
+    assert tables_of(Study([run]))["pass_k"].rows[0][-1] == "unknown"
 
 
 def test_a_budget_stops_between_episodes_and_a_higher_one_continues():

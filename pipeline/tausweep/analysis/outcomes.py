@@ -1,7 +1,8 @@
-"""Counts successes by cell and task, from a run or from any frame of outcomes."""
+"""Counts successes by cell and task, from runs or from any frame of outcomes."""
 
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
@@ -9,36 +10,76 @@ from tausweep.errors import InputError, suggest
 from tausweep.job.cells import FACTORS
 from tausweep.store.rows import SUCCESS_TOLERANCE
 from tausweep.store.run import Run
-from tausweep.store.schema import CELL_TASK
+from tausweep.store.schema import CELL_TASK, TASK
 
-Outcomes = Run | pl.DataFrame | pl.LazyFrame
-TASK = ("benchmark", "domain", "task_id")  # ids repeat across domains
+Frame = pl.DataFrame | pl.LazyFrame
+Outcomes = Run | Sequence[Run] | Frame
+By = str | Sequence[str] | None
 
-_REWARD = pl.col("reward").cast(pl.Float64).fill_nan(None)
-_COUNTS = {
-    "_c": ((_REWARD - 1).abs() <= SUCCESS_TOLERANCE).sum().cast(pl.Int64),
-    "_n": _REWARD.count().cast(pl.Int64),
-}
+RUN = "run"  # the factor that tells several runs apart
+SETTINGS = (
+    RUN,
+    *(factor for factor in FACTORS if factor not in TASK),
+)  # what tasks are played under
+REWARD = pl.col("reward").cast(pl.Float64).fill_nan(None)
+SUCCESS = (REWARD - 1).abs() <= SUCCESS_TOLERANCE
+_COUNTS = {"_c": SUCCESS.sum().cast(pl.Int64), "_n": REWARD.count().cast(pl.Int64)}
+_OF_TASKS = ("attributes", "scenario_hash")
 
 
-def names(by: str | Sequence[str] | None) -> list[str]:
+def names(by: By) -> list[str]:
     return [by] if isinstance(by, str) else list(dict.fromkeys(by or []))
 
 
+def present(frame: pl.DataFrame, columns: Sequence[str]) -> list[str]:
+    return [name for name in dict.fromkeys(columns) if name in frame.columns]
+
+
+def varying(frame: pl.DataFrame, columns: Sequence[str]) -> list[str]:
+    return [name for name in present(frame, columns) if frame[name].n_unique() > 1]
+
+
+def cell_factors(frame: pl.DataFrame) -> list[str]:
+    """The factors that tell cells apart."""
+    return varying(frame, [RUN, *FACTORS]) or ["agent"]
+
+
+def named_runs(data: Run | Sequence[Run]) -> dict[str, Run]:
+    """Each run once, by its folder's name, or by its path where names repeat."""
+    runs = list(data) if isinstance(data, Sequence) else [data]
+    if not runs or not all(isinstance(run, Run) for run in runs):
+        raise InputError("Give a run from `tausweep.load`, a list of them, or a Polars frame.")
+    distinct = {run.path.resolve(): run for run in runs}
+    taken = Counter(path.name for path in distinct)
+    return {p.name if taken[p.name] == 1 else str(run.path): run for p, run in distinct.items()}
+
+
 def count_outcomes(data: Outcomes, by: Sequence[str]) -> pl.DataFrame:
-    """One row for each cell and task: `_c` successes in `_n` graded of `_planned` trials."""
-    if isinstance(data, Run):
-        return with_attributes(_count_run(data), by)
-    if not isinstance(data, pl.DataFrame | pl.LazyFrame):
-        raise InputError("Give a run, from `tausweep.load`, or a Polars frame.")
-    columns = data.lazy().collect_schema().names()
+    """One row for each cell and task: `_c` successes in `_n` graded of `_planned` trials.
+
+    Rows keep the job's order. The run is part of the cell where several runs hold the same one.
+    """
+    if isinstance(data, Frame):
+        columns = _columns(data)
+        keys = [name for name in columns if name in (*CELL_TASK, *by, *_OF_TASKS)]
+        # A null reward is a trial that was planned and not graded.
+        grouped = data.lazy().group_by(keys, maintain_order=True)
+        counts = grouped.agg(**_COUNTS, _planned=pl.len().cast(pl.Int64)).collect()
+        return with_attributes(counts, by, columns)
+    runs = named_runs(data)
+    counts = pl.concat(_count_run(run).with_columns(run=pl.lit(n)) for n, run in runs.items())
+    cells = counts.select(RUN, *FACTORS).unique()
+    if RUN not in by and not cells.drop(RUN).is_duplicated().any():
+        counts = counts.drop(RUN)
+    return with_attributes(counts, by)
+
+
+def _columns(frame: Frame) -> list[str]:
+    columns = frame.lazy().collect_schema().names()
     for needed in ("task_id", "reward"):
         if needed not in columns:
             raise InputError(f"The frame has no column {needed!r}. {suggest(needed, columns)}")
-    keys = [name for name in columns if name in (*CELL_TASK, *by, "attributes")]
-    # A null reward is a trial that was planned and not graded.
-    counts = data.lazy().group_by(keys).agg(**_COUNTS, _planned=pl.len().cast(pl.Int64)).collect()
-    return with_attributes(counts, by, columns)
+    return columns
 
 
 def _count_run(run: Run) -> pl.DataFrame:
@@ -46,15 +87,51 @@ def _count_run(run: Run) -> pl.DataFrame:
     episodes = run.episodes.select(*CELL_TASK, "trial", "reward").join(plan, CELL_TASK, how="left")
     # A job may now plan fewer trials or tasks than were graded. Those still count.
     beyond = (pl.col("trial") >= pl.col("trials").fill_null(0)).sum().cast(pl.Int64)
+    graded = episodes.group_by(CELL_TASK).agg(**_COUNTS, _beyond=beyond)
+    originals = [n for n, source in run._manifest.sources.items() if source.family == "tau1"]
     return (
-        episodes.group_by(CELL_TASK)
-        .agg(**_COUNTS, _beyond=beyond)
-        .join(plan, CELL_TASK, how="full", coalesce=True)
+        plan.join(graded, CELL_TASK, how="full", coalesce=True, maintain_order="left_right")
         .with_columns(pl.col("_c", "_n", "_beyond", "trials").fill_null(0))
         .select(*CELL_TASK, "_c", "_n", _planned=pl.col("trials") + pl.col("_beyond"))
-        .join(run.tasks.select(*TASK, "attributes"), TASK, how="left")
+        .join(run.tasks.select(*TASK, *_OF_TASKS), TASK, how="left", maintain_order="left")
+        .with_columns(_original=pl.col("benchmark").is_in(originals))
         .collect()
     )
+
+
+def gather(
+    data: Outcomes,
+    by: Sequence[str],
+    columns: Sequence[str],
+    describe: Callable[[pl.DataFrame], pl.DataFrame],
+    also: Sequence[str] = (),
+) -> pl.DataFrame:
+    """Sums, for each cell and task, of the columns that `describe` adds to graded episodes.
+
+    Those columns start with `_`, and `also` names others that it adds to group by. A run is read
+    some episodes at a time, and only in `columns`.
+    """
+
+    def total(frame: pl.DataFrame) -> pl.DataFrame:
+        keys = present(frame, [RUN, *CELL_TASK, *by, "attributes", *also])
+        return frame.group_by(keys).agg(pl.col("^_.*$").exclude(keys).sum())
+
+    if isinstance(data, Frame):
+        known = _columns(data)
+        wanted = [*CELL_TASK, *by, "attributes", *(name.partition(".")[0] for name in columns)]
+        graded = data.lazy().select(n for n in known if n in wanted).filter(REWARD.is_not_null())
+        return with_attributes(total(describe(graded.collect())), by, known)
+    totals = []
+    for name, run in named_runs(data).items():
+        sums: list[pl.DataFrame] = []
+        for episodes in run._slices([*CELL_TASK, *columns]):
+            sums.append(total(describe(episodes)))
+            if len(sums) > 16:
+                sums = [total(pl.concat(sums))]
+        tasks = run.tasks.select(*TASK, "attributes").collect()
+        joined = total(pl.concat(sums)).join(tasks, TASK, how="left")
+        totals.append(joined.with_columns(run=pl.lit(name)))
+    return with_attributes(pl.concat(totals), by)
 
 
 def with_attributes(
@@ -62,8 +139,8 @@ def with_attributes(
 ) -> pl.DataFrame:
     """Make a column of each name in `by` that is an attribute of the tasks."""
     wanted = [name for name in by if name not in frame.columns]
-    if not wanted:
-        return frame
+    if not wanted or frame.is_empty():
+        return frame.with_columns(**dict.fromkeys(wanted, pl.lit(None, pl.String)))
     texts = frame.get_column("attributes", default=pl.Series([], dtype=pl.String))
     attributes = {text: json.loads(text) for text in texts.unique().drop_nulls()}
     known = dict.fromkeys(name for values in attributes.values() for name in values)
@@ -73,4 +150,4 @@ def with_attributes(
             raise InputError(f"by: no column or task attribute {name!r}. {choices}")
     columns = {name: [values.get(name) for values in attributes.values()] for name in wanted}
     decoded = pl.DataFrame({"attributes": list(attributes), **columns}, strict=False)
-    return frame.join(decoded, "attributes", how="left")
+    return frame.join(decoded, "attributes", how="left", maintain_order="left")

@@ -2,25 +2,30 @@
 
 from collections.abc import Sequence
 from math import comb
-from typing import Literal
+from numbers import Integral
+from typing import Literal, get_args
 
 import polars as pl
 
-from tausweep.analysis.outcomes import TASK, Outcomes, count_outcomes, names
-from tausweep.errors import InputError, suggest
+from tausweep.analysis.intervals import Method, Scope, check_choice, intervals
+from tausweep.analysis.outcomes import By, Outcomes, count_outcomes, names, present
+from tausweep.errors import InputError
+from tausweep.store.schema import TASK
 
-Scope = Literal["population", "fixed"]
-SCOPES = {"population": "tasks like these", "fixed": "these very tasks"}
-Z = 1.959964
+Weights = Literal["task", "domain"]
+Ks = int | Sequence[int] | None
 _TERMS = {"k": pl.Int64, **dict.fromkeys(("_y", "_v", "_step", "_worst", "_best"), pl.Float64)}
+_EVERY_K_UP_TO = 32  # in a thinned curve, which then has the powers of two and the last k
 
 
 def pass_k(
     data: Outcomes,
-    by: str | Sequence[str] | None = None,
+    by: By = None,
     scope: Scope = "population",
     *,
-    k: int | Sequence[int] | None = None,
+    k: Ks = None,
+    weights: Weights = "task",
+    method: Method = "default",
 ) -> pl.DataFrame:
     """pass^k with its 95% interval.
 
@@ -34,50 +39,116 @@ def pass_k(
 
     `worst` and `best` count every missing trial as a failure, and as a success. Without `k`, the
     estimates run to the smallest number of graded trials, and the bounds to that of planned ones.
+    `weights="domain"` gives each domain the same weight. In the population scope, `method` may be
+    "t", clustered by task with T-1 degrees of freedom, or "bootstrap", over tasks.
     """
-    if scope not in SCOPES:
-        raise InputError(f"scope: unknown scope {scope!r}. {suggest(scope, SCOPES)}")
     groups = names(by)
-    return curve_of(count_outcomes(data, groups), groups, scope, k)
+    return curve_of(count_outcomes(data, groups), groups, scope, k, weights, method)
+
+
+def pass_at_k(
+    data: Outcomes,
+    by: By = None,
+    scope: Scope = "population",
+    *,
+    k: Ks = None,
+    weights: Weights = "task",
+    method: Method = "default",
+) -> pl.DataFrame:
+    """pass@k, the chance that at least one of k trials succeeds: 1 - C(n-c,k)/C(n,k).
+
+    As `pass_k`, but its estimate is in the column `pass_at_k`, so that the two are never mixed up.
+    """
+    groups = names(by)
+    return any_pass_curve(count_outcomes(data, groups), groups, scope, k, weights, method)
+
+
+def any_pass_curve(
+    counts: pl.DataFrame,
+    groups: list[str],
+    scope: Scope,
+    k: Ks = None,
+    weights: Weights = "task",
+    method: Method = "default",
+    thin: bool = False,
+) -> pl.DataFrame:
+    failures = counts.with_columns(_c=pl.col("_n") - pl.col("_c"))
+    mirror = {
+        "estimate": "estimate",
+        "low": "high",
+        "high": "low",
+        "worst": "best",
+        "best": "worst",
+    }
+    return (
+        curve_of(failures, groups, scope, k, weights, method, thin)
+        .with_columns(**{name: 1 - pl.col(other) for name, other in mirror.items()})
+        .rename({"estimate": "pass_at_k"})
+    )
+
+
+def read_ks(k: int | Sequence[int]) -> list[int]:
+    ks = list(k) if isinstance(k, Sequence) else [k]
+    if not ks or not all(isinstance(each, Integral) and each > 0 for each in ks):
+        raise InputError("k: must be a whole number, 1 or more.")
+    return sorted(set(map(int, ks)))
 
 
 def curve_of(
-    counts: pl.DataFrame, groups: list[str], scope: Scope, k: int | Sequence[int] | None = None
+    counts: pl.DataFrame,
+    groups: list[str],
+    scope: Scope,
+    k: Ks = None,
+    weights: Weights = "task",
+    method: Method = "default",
+    thin: bool = False,
 ) -> pl.DataFrame:
-    counts = counts.with_columns(_all=True)
+    check_choice("scope", scope, get_args(Scope))
+    check_choice("weights", weights, get_args(Weights))
+    check_choice("method", method, get_args(Method))
+    if scope == "fixed" and method != "default":
+        raise InputError(f"method: {method!r} treats tasks as a sample. Use the population scope.")
     keys = ["_all", *groups]
+    task = [name for name in present(counts, TASK) if name not in keys]
+    counts = counts.select(*groups, *task, "_c", "_n", "_planned").with_columns(_all=True)
     totals = counts.group_by(keys).agg(
         graded=pl.col("_n").sum(),
         planned=pl.col("_planned").sum(),
         _fewest=pl.col("_n").filter(pl.col("_n") > 0).min(),
         _fewest_planned=pl.col("_planned").min(),
     )
-    if k is None:
-        last = totals.select(pl.max_horizontal("_fewest", "_fewest_planned").max()).item() or 0
-        ks: Sequence[int] = range(1, last + 1)
-    elif min(ks := sorted({k} if isinstance(k, int) else set(k)), default=0) < 1:
-        raise InputError("k: must be 1 or more.")
-    task = [name for name in TASK if name in counts.columns and name not in keys]
-    cells = pl.col("_y").count()
-    tasks = (
-        counts.join(_terms(counts, ks), ["_c", "_n", "_planned"])
+    ks = _every_k(totals, thin) if k is None else read_ks(k)
+    cells, score = pl.col("_y").count(), pl.col("_y")
+    places = [name for name in task if name != "task_id" and weights == "domain"]
+    strata = (
+        with_terms(counts, ks)
         .group_by(*keys, *task, "k")
         .agg(
             pl.col("_y", "_worst", "_best").mean(),
             _v=pl.when(cells > 0).then(pl.col("_v").sum() / cells**2),
             _step=pl.col("_step").mean() / cells,
         )
-    )
-    low, high = _interval(scope)
-    curve = (
-        tasks.group_by(*keys, "k")
+        .group_by(*keys, *places, "k")
         .agg(
-            estimate=pl.col("_y").mean(),
-            low=low.clip(0, 1),
-            high=high.clip(0, 1),
-            tasks=pl.col("_y").count().cast(pl.Int64),
+            pl.col("_step", "_worst", "_best").mean(),
+            pl.col("_v").sum(),
+            *[score.drop_nulls().alias("_scores")] * (method == "bootstrap"),
+            _m=score.mean(),
+            _s2=score.var(),
+            _t=score.count().cast(pl.Int64),
+        )
+        .collect()
+    )
+    curve = (
+        strata.group_by(*keys, "k")
+        .agg(
+            estimate=pl.col("_m").mean(),
+            tasks=pl.col("_t").sum(),
             worst=pl.col("_worst").mean(),
             best=pl.col("_best").mean(),
+        )
+        .join(
+            intervals(strata, [*keys, "k"], scope, method), [*keys, "k"], "left", nulls_equal=True
         )
         .join(totals, keys, nulls_equal=True)
     )
@@ -91,14 +162,18 @@ def curve_of(
     return curve.select(*groups, "k", *columns).sort(*groups, "k")
 
 
-def _interval(scope: Scope) -> tuple[pl.Expr, pl.Expr]:
-    mean, count = pl.col("_y").mean(), pl.col("_y").count().cast(pl.Float64)
-    if scope == "fixed":
-        half = Z * (pl.col("_v").sum() + 2 * pl.col("_step").mean() ** 2).sqrt() / count
-        return mean - half, mean + half
-    centre, shrink = mean + Z**2 / (2 * count), 1 + Z**2 / count
-    half = Z * (pl.col("_y").var() / count + Z**2 / (2 * count**2)).sqrt()
-    return (centre - half) / shrink, (centre + half) / shrink
+def _every_k(totals: pl.DataFrame, thin: bool) -> list[int]:
+    ends = {*totals["_fewest"].drop_nulls(), *totals["_fewest_planned"]}
+    return [
+        k
+        for k in range(1, max(ends, default=0) + 1)
+        if not thin or k <= _EVERY_K_UP_TO or k.bit_count() == 1 or k in ends
+    ]
+
+
+def with_terms(counts: pl.DataFrame, ks: Sequence[int]) -> pl.LazyFrame:
+    """Each row at each k, with its score `_y` and rerun variance `_v`."""
+    return counts.lazy().join(_terms(counts, ks).lazy(), ["_c", "_n", "_planned"])
 
 
 def _terms(counts: pl.DataFrame, ks: Sequence[int]) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """Keeps a slow or runaway tool from stalling the other episodes of its worker."""
 
 import asyncio
+import contextlib
 import contextvars
 import os
 import pickle
@@ -28,8 +29,14 @@ def may_run_away(name: str, arguments: Json) -> bool:
 
 def run_to_end(work: Coroutine[Any, Any, T]) -> T:
     """Like asyncio.run, but also where a loop is already running, as in Jupyter."""
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, work).result()
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+    with contextlib.closing(loop), ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(loop.run_until_complete, task).result()
+        except KeyboardInterrupt:
+            loop.call_soon_threadsafe(task.cancel)
+            raise
 
 
 async def in_thread(function: Callable[[], T]) -> T:

@@ -6,13 +6,18 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from tausweep.cli.options import INCOMPLETE, AsJson, RunDirectory, print_json, read_levels
+from tausweep.cli.options import (
+    INCOMPLETE,
+    AsJson,
+    RunDirectory,
+    Where,
+    print_json,
+    read_levels,
+    read_model,
+)
 from tausweep.errors import InputError
 
 NewRun = Annotated[str, typer.Option("--output", "-o", help="The new run directory.")]
-Where = Annotated[
-    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Pick rows by a column or attribute.")
-]
 
 
 def _label(factor: str) -> Any:
@@ -65,19 +70,16 @@ def regrade(
     from tausweep.analysis.status import status_of
     from tausweep.job.load import locate_source, validate
     from tausweep.job.schema import Model
-    from tausweep.report.findings import print_changes
+    from tausweep.report.checks import print_changes
     from tausweep.store.parts import write_whole
     from tausweep.store.run import load
     from tausweep.store.writer import run_folder
     from tausweep.sweep.regrading import regrade_run
 
+    fields = read_model(judge, "--judge")
     try:
-        model = (
-            validate(Model, json.loads(judge) if judge.startswith("{") else {"model": judge})
-            if judge
-            else None
-        )
-    except ValueError as error:
+        model = validate(Model, fields) if fields is not None else None
+    except InputError as error:
         raise InputError(f"--judge: {error}") from None
     old, place = load(directory), source and locate_source(source, Path.cwd())
     new = regrade_run(
@@ -109,8 +111,8 @@ def export(
     ] = False,
 ) -> None:
     """Write upstream's results, a leaderboard submission, or chat JSONL for fine-tuning."""
-    from tausweep.report.summary import standin_note
     from tausweep.report.terminal import print_lines
+    from tausweep.report.wording import standin_note
     from tausweep.store.formats.chat import export_chat
     from tausweep.store.formats.exporting import export_results
     from tausweep.store.formats.leaderboard import export_submission
@@ -129,4 +131,4 @@ def export(
         written = export_submission(selection, output, metadata)
     print_lines(f"Wrote {path}" for path in written)
     if form != "leaderboard":
-        print_lines(standin_note(run._manifest.standins))
+        print_lines(standin_note(run.standins))

@@ -1,12 +1,14 @@
 """The entry point. A command imports what it needs when it runs, so that --help is instant."""
 
 import logging
+import os
 import sys
+import tempfile
 from collections.abc import Sequence
 
 import typer
 
-from tausweep.cli import converting, reading, running
+from tausweep.cli import analysing, converting, reading, running
 from tausweep.cli.options import BAD_INPUT, INCOMPLETE
 from tausweep.errors import InputError, RunError
 
@@ -19,9 +21,14 @@ app = typer.Typer(
 )
 for command in (
     running.init,
+    analysing.plan,
     running.run,
     reading.status,
     reading.report,
+    analysing.compare,
+    analysing.costs,
+    reading.view,
+    analysing.review,
     converting.import_,
     converting.regrade,
     converting.export,
@@ -50,7 +57,10 @@ def main() -> None:
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
     logging.getLogger("tausweep").handlers = [handler]
     try:
-        app(spread(sys.argv[1:]), prog_name="tausweep")
+        # matplotlib would list the system's fonts, and keep the list in the user's home.
+        with tempfile.TemporaryDirectory(prefix="tausweep-") as settings:
+            os.environ.update(MPLCONFIGDIR=settings, MPL_IGNORE_SYSTEM_FONTS="1")
+            app(spread(sys.argv[1:]), prog_name="tausweep")
     except (InputError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else INCOMPLETE)

@@ -2,16 +2,24 @@
 
 import json
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from tausweep.errors import InputError
 
-BAD_INPUT, INCOMPLETE = 2, 3
+GATE_FAILED, BAD_INPUT, INCOMPLETE = 1, 2, 3
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 RunDirectory = Annotated[str, typer.Argument(metavar="DIR", help="A run directory.")]
+RunDirectories = Annotated[list[str], typer.Argument(metavar="DIR...", help="Run directories.")]
+ScopeOption = Annotated[
+    Literal["population", "fixed"],
+    typer.Option(help="Intervals for tasks like these, or for these very tasks."),
+]
+Where = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Pick rows by a column or attribute.")
+]
 
 
 def print_json(value: Any) -> None:
@@ -27,3 +35,16 @@ def read_levels(pairs: Sequence[str] | None, flag: str) -> dict[str, list[str]]:
             raise InputError(f"{flag} {pair}: write NAME=VALUE, such as agent=gpt.")
         levels.setdefault(name, []).append(label)
     return levels
+
+
+def read_names(given: Sequence[str] | None) -> list[str]:
+    """From a flag that is repeated, or that holds a list with commas."""
+    return list(dict.fromkeys(name.strip() for names in given or [] for name in names.split(",")))
+
+
+def read_model(text: str | None, flag: str) -> dict[str, Any] | None:
+    """From a model's name, or its settings as JSON."""
+    try:
+        return (json.loads(text) if text.startswith("{") else {"model": text}) if text else None
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}") from None

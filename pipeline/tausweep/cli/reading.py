@@ -1,20 +1,28 @@
 """Commands that read a run."""
 
+import contextlib
 import os
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from tausweep.cli.options import AsJson, RunDirectory, print_json
+from tausweep.cli.options import (
+    AsJson,
+    RunDirectories,
+    RunDirectory,
+    ScopeOption,
+    print_json,
+    read_names,
+)
 
 
 def status(directory: RunDirectory, as_json: AsJson = False) -> None:
     """Show progress, missing trials by reason, and spend. Works during a run."""
     from tausweep.analysis.status import status_of
-    from tausweep.report.summary import status_lines
     from tausweep.report.terminal import print_lines
+    from tausweep.report.wording import status_lines
     from tausweep.store.run import load
 
     found = status_of(load(directory))
@@ -25,15 +33,12 @@ def status(directory: RunDirectory, as_json: AsJson = False) -> None:
 
 
 def report(
-    directories: Annotated[list[str], typer.Argument(metavar="DIR...", help="Run directories.")],
+    directories: RunDirectories,
     by: Annotated[
         list[str] | None,
         typer.Option(help="A factor or task attribute to group by. Default: each cell apart."),
     ] = None,
-    scope: Annotated[
-        Literal["population", "fixed"],
-        typer.Option(help="Intervals for tasks like these, or for these very tasks."),
-    ] = "population",
+    scope: ScopeOption = "population",
     output: Annotated[
         Path | None,
         typer.Option(
@@ -43,21 +48,41 @@ def report(
     skip_trivial: Annotated[
         bool, typer.Option("--skip-trivial", help="Leave out the tasks that doing nothing passes.")
     ] = False,
+    against: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A leaderboard entry's submission.json.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show pass^k with intervals, and cost per trial. Writes report.html."""
+    """Show pass^k with intervals, sensitivity, variance and cost. Writes report.html."""
+    from tausweep.analysis.against import read_submission
     from tausweep.report.page import write_page
-    from tausweep.report.summary import summarise
-    from tausweep.report.terminal import print_summary
+    from tausweep.report.study import Study
+    from tausweep.report.terminal import print_study
     from tausweep.store.run import load
 
-    runs = [load(directory) for directory in directories]
-    groups = [name.strip() for names in by or [] for name in names.split(",")]
-    summaries = [summarise(run, groups, scope, skip_trivial) for run in runs]
-    if as_json:
-        print_json({"runs": [summary.as_json() for summary in summaries]})
+    runs, groups = [load(directory) for directory in directories], read_names(by)
+    study = Study(runs, groups, scope, skip_trivial, read_submission(against) if against else None)
+    if not as_json:
+        print_study(study, in_full=True)
+    elif len(runs) == 1:
+        print_json({"runs": [study.as_json()]})
     else:
-        for summary in summaries:
-            print_summary(summary)
+        each = [Study([run], groups, scope, skip_trivial).as_json() for run in runs]
+        print_json({"runs": each, "together": study.as_json()})
     if output or os.access(runs[0].path, os.W_OK):
-        write_page(summaries, output or runs[0].path / "report.html")
+        write_page(study, page := output or runs[0].path / "report.html")
+        if not as_json:
+            print(f"Wrote {page}")
+
+
+def view(
+    directory: RunDirectory,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any free one.")] = 0,
+) -> None:
+    """Browse transcripts on loopback, and see why an episode failed."""
+    from tausweep.report.viewer.server import Viewer
+    from tausweep.store.run import load
+
+    with Viewer(load(directory), port) as viewer, contextlib.suppress(KeyboardInterrupt):
+        print(f"Open {viewer.url} in a browser. Ctrl-C stops.", flush=True)
+        viewer.serve_forever()

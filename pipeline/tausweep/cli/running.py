@@ -72,8 +72,8 @@ def run(
     """Run a sweep. The same command resumes it."""
     given = dict(locals())
     from tausweep.job.flags import Flags
-    from tausweep.report.summary import summarise
-    from tausweep.report.terminal import print_summary
+    from tausweep.report.study import Study
+    from tausweep.report.terminal import print_study
     from tausweep.sweep import launch
 
     flags = Flags(**{name: given[name] for name in Flags.__dataclass_fields__})
@@ -93,11 +93,11 @@ def run(
     except KeyboardInterrupt:
         print("Interrupted. What was done is saved, and the same command resumes.", file=sys.stderr)
         raise typer.Exit(INCOMPLETE) from None
-    summary = summarise(result)
+    study = Study([result])
     if as_json:
-        print_json(summary.as_json())
+        print_json(study.as_json())
     else:
-        print_summary(summary)
+        print_study(study, in_full=False)
         print(f"Results are in {result.path}.")
     if result._manifest.status != "complete":
         raise typer.Exit(INCOMPLETE)
@@ -109,7 +109,7 @@ def audit(
 ) -> None:
     """Show what doing nothing scores, and whether each task's own solution passes."""
     from tausweep.job.load import load_job
-    from tausweep.report.findings import print_audit
+    from tausweep.report.checks import print_audit
     from tausweep.sweep.audit import audit_job
     from tausweep.sweep.launch import naming_the_file
 

@@ -38,6 +38,7 @@ class Plan:
     job: Job
     cells: list[PlannedCell]
     gateway: GatewaySettings
+    reviewer: int | None = None  # its endpoint
 
     @property
     def episodes(self) -> int:

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 
 from tausweep.episode.judge import ask_judge
 from tausweep.episode.ports import Check, Environment, Models
-from tausweep.episode.task import Action, Rules, Task
-from tausweep.episode.transcript import Json, Message
+from tausweep.episode.task import STOP, Action, Rules, Task
+from tausweep.episode.transcript import Message
+from tausweep.episode.writes import check_writes
 
 GRADED_ENDINGS = ("user_stop", "agent_stop")
 _CONSENT = re.compile(r"\b(yes|confirm|confirmed|go ahead|proceed|please do)\b", re.I)
+_REQUEST = re.compile(r"\?|\bplease\b", re.I)
+_CLOSING = re.compile(r"anything else|further|goodbye|have a \w+ (day|trip)|transferred", re.I)
 
 
 @dataclass(slots=True)
@@ -44,7 +47,13 @@ async def check_episode(
     # Only the original τ-bench passes over text that came beside a tool call.
     spoken = [message for message in messages if not (rules.original and message.tool_calls)]
     state = await environment.verify()
-    return state + _check_actions(task.actions, messages) + _check_facts(task.facts, spoken)
+    failed = [check.kind for check in state if check.kind in task.basis and not check.passed]
+    return [
+        *state,
+        *_check_actions(task.actions, messages),
+        *_check_facts(task.facts, spoken),
+        *check_writes(task.actions, messages, failed, environment.writes),
+    ]
 
 
 def passes(task: Task, checks: Sequence[Check]) -> bool:
@@ -56,18 +65,20 @@ def score(task: Task, rules: Rules, messages: Sequence[Message], checks: list[Ch
     differences = [difference for check in checks for difference in check.differences]
     if differences and all(difference.order_only for difference in differences):
         flags.append("order_only")
-    if confirmed_and_hung_up(messages, rules.stop_words):
-        flags.append("confirmed_and_hung_up")
-    return Grade(float(passes(task, checks)), checks, flags)
+    passed = passes(task, checks)
+    return Grade(float(passed), checks, flags + hang_ups(messages, rules.stop_words, passed))
 
 
-def confirmed_and_hung_up(messages: Sequence[Message], stop_words: Sequence[str]) -> bool:
-    """Whether the customer agreed to something and left in one message, before it could be done."""
+def hang_ups(messages: Sequence[Message], stop_words: Sequence[str], passed: bool) -> list[str]:
+    """Flags for a customer who left before the agent could act. They rest on English keywords."""
     if len(messages) < 2 or messages[-1].role != "user":
-        return False
+        return []
     question, answer = messages[-2].content or "", messages[-1].content or ""
-    asked = "?" in question or _CONSENT.search(question)
-    return bool(asked and _CONSENT.search(answer)) and any(word in answer for word in stop_words)
+    agreed = ("?" in question or _CONSENT.search(question)) and _CONSENT.search(answer)
+    if agreed and any(word in answer for word in stop_words):
+        return ["confirmed_and_hung_up"]
+    waiting = _REQUEST.search(question) and not _CLOSING.search(question)
+    return ["left_unanswered"] if waiting and answer.strip() == STOP and not passed else []
 
 
 def _check_actions(actions: Sequence[Action], messages: Sequence[Message]) -> list[Check]:
@@ -76,20 +87,11 @@ def _check_actions(actions: Sequence[Action], messages: Sequence[Message]) -> li
         Check(
             "action",
             action.name,
-            any(name == action.name and _same(action, arguments) for name, arguments in made),
+            any(action.is_met_by(*call) for call in made),
             json.dumps(action.arguments),
         )
         for action in actions
     ]
-
-
-def _same(action: Action, arguments: Json | None) -> bool:
-    if arguments is None:
-        return False
-    # As upstream: without a list to compare, only the arguments that the model gave are compared.
-    names = arguments if action.compare is None else action.compare
-    absent = object()
-    return all(arguments.get(name, absent) == action.arguments.get(name, absent) for name in names)
 
 
 def _check_facts(facts: Sequence[str], messages: Sequence[Message]) -> list[Check]:

@@ -20,10 +20,13 @@ async def ask_judge(models: Models, request: list[Json], assertions: Sequence[st
     return _read_verdicts(await models.complete("judge", request, usable=usable))
 
 
+def unfenced(text: str) -> str:
+    """The JSON of a reply, without the code fence that some models put around it."""
+    text = text.strip()
+    return fenced[1] if not text.startswith("{") and (fenced := _FENCE.search(text)) else text
+
+
 def _read_verdicts(reply: Message) -> list[Check]:
-    text = (reply.content or "").strip()
-    if not text.startswith("{") and (fenced := _FENCE.search(text)):
-        text = fenced[1]
     try:
         checks = [
             Check(
@@ -32,7 +35,7 @@ def _read_verdicts(reply: Message) -> list[Check]:
                 _VERDICTS[str(result["metExpectation"]).lower()],
                 storable(str(result.get("reasoning", ""))),
             )
-            for result in json.loads(text)["results"]
+            for result in json.loads(unfenced(reply.content or ""))["results"]
         ]
     except (ValueError, KeyError, TypeError, RecursionError):
         return []

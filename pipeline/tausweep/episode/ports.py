@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 from tausweep.episode.task import CheckKind
 from tausweep.episode.transcript import Json, Message, Speaker
 
-Role = Literal["agent", "user", "judge", "tool"]
+Role = Literal["agent", "user", "judge", "tool", "reviewer"]
 
 
 class Ungraded(Exception):
@@ -58,7 +58,7 @@ class Difference(NamedTuple):
 
 @dataclass(slots=True)
 class Check:
-    kind: CheckKind | Literal["replay"]
+    kind: CheckKind | Literal["replay", "write"]
     subject: str
     passed: bool
     detail: str | None = None
@@ -72,6 +72,9 @@ class Environment(Protocol):
 
     async def verify(self) -> list[Check]:
         """Check the end state: the database and the environment assertions."""
+
+    def writes(self, tool: str) -> bool:
+        """Whether a tool changes the state."""
 
     def judge_request(self, messages: Sequence[Message]) -> list[Json]:
         """The messages that ask the judge about the task's judged assertions."""

@@ -21,6 +21,15 @@ class Action:
     requestor: Speaker = "assistant"
     compare: tuple[str, ...] | None = None  # the arguments that the action check looks at
 
+    def is_met_by(self, tool: str, arguments: Json | None) -> bool:
+        if tool != self.name or arguments is None:
+            return False
+        # As upstream: without a list to compare, only the arguments that the model gave count.
+        names, absent = arguments if self.compare is None else self.compare, object()
+        return all(
+            arguments.get(name, absent) == self.arguments.get(name, absent) for name in names
+        )
+
 
 @dataclass(frozen=True, eq=False)  # two versions of one id are two tasks
 class Task:

@@ -72,7 +72,7 @@ def _is_free_form(keys: Keys) -> bool:
     match keys:
         case [*_, "reasoning_effort"]:
             return False
-        case ["reasoning", _, *_] | ["judge", "params", *_]:
+        case ["reasoning", _, *_] | ["judge" | "reviewer", "params", *_]:
             return True
         case ["agents" | "users" | "benchmarks", _, "params" | "reasoning" | "options", *_]:
             return True

@@ -130,6 +130,12 @@ class Agent(Model):
     max_steps: Count | None = None
 
 
+class Reviewer(Model):
+    """The model that labels errors once the episodes are graded."""
+
+    sample: Count | None = Field(None, description="Episodes to review, at random. Default: all.")
+
+
 class User(Connection):
     """A level of the user simulator factor."""
 
@@ -200,6 +206,7 @@ class Job(Section):
     agents: Annotated[dict[Label, Agent], MayBeBlank, Filled]
     users: Annotated[dict[Label, User], MayBeBlank, Filled]
     judge: Model | None = None
+    reviewer: Reviewer | None = None
     addenda: Annotated[dict[Label, Annotated[Addendum, MayBeBlank]], MayBeBlank, Filled] = {
         "default": Addendum()
     }

@@ -25,6 +25,7 @@ ROLES = {
     "noisy": "agent",
     "user": "user",
     "judge": "judge",
+    "reviewer": "reviewer",
 }
 # What each effort multiplies the error rate by, and the reasoning tokens that it bills a call.
 _EFFORTS = {
@@ -67,6 +68,8 @@ class Standins:
             reply = _customer(messages, settings, request.seed)
         elif name == "judge":
             reply = _verdicts(messages, request.task)
+        elif name == "reviewer":
+            reply = _review(json.loads(messages[-1]["content"]))
         else:
             reply = _agent(name, request, settings)
         thinking = _EFFORTS[settings.reasoning_effort][1]
@@ -144,3 +147,15 @@ def _verdicts(messages: list[Json], task: Task) -> Json:
         for text in task.judged
     ]
     return {"content": json.dumps({"results": results})}
+
+
+def _review(case: Json) -> Json:
+    """The simulator erred if it left before the farewell; else the agent, if the episode failed."""
+    turns: list[Json] = [{"text": None, "turn": None}] * 2 + case["transcript"]
+    asked, last = turns[-2:]
+    left_early = last["text"] == STOP and last["from"] == "customer" and asked["text"] != _FAREWELL
+    party = "simulator" if left_early else None if case["passed"] else "agent"
+    what = "Labelled by a stand-in."
+    error = {"party": party, "turn": last["turn"], "decisive": not case["passed"], "what": what}
+    labels = {"errors": [error] * bool(party), "broke_policy": False, "loophole": False}
+    return {"content": json.dumps(labels | {"summary": what})}

@@ -1,61 +1,193 @@
-"""Prints what a re-grade changed, and what an audit found."""
+"""A study's findings in plain sentences, each with its interval; and its cautions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 
-from tausweep.analysis.status import Status
+import polars as pl
+
+from tausweep.analysis.causes import CAUSES
+from tausweep.analysis.intervals import ALPHA, SCOPES
 from tausweep.episode.transcript import Json
-from tausweep.job.cells import FACTORS
-from tausweep.report.summary import status_lines
-from tausweep.report.terminal import print_lines, print_table
+from tausweep.report.study import Study
+from tausweep.report.wording import (
+    counted,
+    dollars,
+    percent,
+    points,
+    span,
+    standin_note,
+    status_lines,
+    with_span,
+)
+
+MOST = 3  # sentences on one subject
+NOUNS = {"user": "simulator", "reasoning": "reasoning setting", "benchmark": "task version"}
 
 
-def print_changes(changes: Json, status: Status) -> None:
-    changed, differing = changes["changed"], changes["tool_results_differ"]
-    labels = [f for f in FACTORS if len({row[f] for row in (*changed, *differing)}) > 1]
-    trial = [*labels, "task_id", "trial"]
-    print(f"{len(changed):,} of {changes['regraded']:,} rewards changed.")
-    if changed:
-        columns = [*trial, "before", "after", "why"]
-        print_table(columns, ([str(row[name]) for name in columns] for row in changed))
-    if differing:
-        print(f"\nIn {len(differing):,} episodes a tool now answers otherwise than was stored:")
-        cells = (
-            [*(str(row[n]) for n in trial), ", ".join(d["path"] for d in row["differences"][:3])]
-            for row in differing
+def scope_note(study: Study) -> str:
+    return f"95% intervals for {SCOPES[study.scope]} (scope: {study.scope})"
+
+
+def cautions(study: Study) -> list[str]:
+    """What a reader must know before any number."""
+    lines = standin_note(name for status in study.statuses for name in status.standins)
+    if missing := sum(status.missing for status in study.statuses):
+        planned = sum(status.planned for status in study.statuses)
+        lines.append(
+            f"Incomplete: {missing:,} of {planned:,} trials are missing. Estimates use the graded "
+            "trials alone. Bounds count each missing trial as a failure, and as a success."
         )
-        print_table([*trial, "first differences"], cells)
-    if tasks := [f"{task['domain']} {task['task_id']}" for task in changes["scenario_changed"]]:
-        print_lines(
-            [f"\nThe source has another scenario for {len(tasks):,} tasks: {', '.join(tasks)}."]
+    if study.trivial_tasks_left_out is not None:
+        lines.append(f"Left out: {study.trivial_tasks_left_out:,} tasks that doing nothing passes.")
+    return lines + study.differences
+
+
+def run_notes(study: Study) -> list[str]:
+    notes = [
+        line for status in study.statuses for line in status_lines(replace(status, standins=[]))
+    ]
+    if study.confirmed_and_hung_up["share"].sum():
+        shares = ", ".join(
+            f"{user} {share:.1%}" for user, share in study.confirmed_and_hung_up.rows()
         )
-    print()
-    print_lines(status_lines(status))
+        notes.append(f"The customer confirmed and hung up in one message: {shares}.")
+    return notes
 
 
-def print_audit(findings: Sequence[Json]) -> None:
-    print_table(
-        ["benchmark", "domain", "tasks", "do nothing", "recite the database", "oracle"],
-        (
-            [
-                f["benchmark"],
-                f["domain"],
-                str(f["tasks"]),
-                *(f"{f[n]:.1%}" for n in ("do_nothing", "recite", "oracle")),
-            ]
-            for f in findings
-        ),
+def findings(study: Study) -> list[str]:
+    if study.graded.is_empty():
+        return ["No trial is graded, so there is nothing to find yet."]
+    subjects = (_scores, _effects, _ranking, _split, _variance, _costs, _causes, _review)
+    return [sentence for subject in subjects for sentence in subject(study)]
+
+
+def _scores(study: Study) -> Iterator[str]:
+    curves = study.agents.drop_nulls("estimate").partition_by("agent")
+    curves.sort(key=lambda curve: -curve["estimate"][0])
+    shown = curves if len(curves) <= MOST else [curves[0], curves[-1]]
+    for place, curve in enumerate(shown):
+        first, last = curve.row(0, named=True), curve.row(-1, named=True)
+        rank = (
+            f", the {('highest', 'lowest')[place]} of {len(curves)} agents,"
+            if shown is not curves
+            else ""
+        )
+        sentence = (
+            f"{first['agent']}{rank} passes {with_span(first, 'estimate', percent)} of trials"
+        )
+        if last["k"] > 1:
+            reliable = with_span(last, "estimate", percent)
+            sentence += f", and all of {last['k']} trials on {reliable} of tasks"
+        if set(study.cell) - {"agent"}:
+            usual = "mode" in study.cell and "default" in study.graded["mode"]
+            sentence += f", averaged over its {'default-mode ' * usual}cells"
+        if first["graded"] < first["planned"]:
+            bounds = span(first["worst"], first["best"], percent)
+            sentence += f". Its missing trials could make the first figure anything from {bounds}"
+        yield f"{sentence}."
+
+
+def _effects(study: Study) -> Iterator[str]:
+    if study.effects.is_empty():
+        return
+    for table in study.effects.partition_by("factor"):
+        rows = table.sort(
+            pl.col("difference").abs(), descending=True, maintain_order=True
+        ).to_dicts()
+        noun = NOUNS.get(rows[0]["factor"], rows[0]["factor"])
+        clear = [row for row in rows if row["p_holm"] is not None and row["p_holm"] < ALPHA]
+        if not clear:
+            lead = ". In the largest difference, " if len(rows) > 1 else ": "
+            yield f"No effect of the {noun} was detected{lead}{_difference(rows[0])}."
+            continue
+        more = f" The table has {len(clear) - MOST:,} more." * (len(clear) > MOST)
+        yield f"The {noun} matters: {'; '.join(map(_difference, clear[:MOST]))}.{more}"
+
+
+def _difference(row: Json) -> str:
+    tasks = {"same": "unchanged", "changed": "changed"}.get(row.get("scenario") or "")
+    return (
+        f"{row['level']} scores {points(row['difference'])} points "
+        f"({span(row['low'], row['high'], points)}) against {row['baseline']}"
+        + (f" on the {row['tasks']:,} {tasks} tasks" if tasks else "")
     )
-    for found in findings:
-        only_reciting = [t for t in found["recite_passes"] if t not in found["do_nothing_passes"]]
-        lists = {
-            "Doing nothing passes": found["do_nothing_passes"],
-            "Reciting the database also passes": only_reciting,
-            "Doing nothing passes all but the judge, who was not asked": found[
-                "only_the_judge_decides"
-            ],
-            "The oracle fails": found["oracle_fails"],
-        }
-        lines = [f"  {title}: {', '.join(ids)}" for title, ids in lists.items() if ids]
-        for task_id, errors in found["raising_actions"].items():
-            lines += [f"  A reference action of task {task_id} raises: {e[:200]}" for e in errors]
-        print_lines([f"\n{found['benchmark']} {found['domain']}", *lines] if lines else [])
+
+
+def _ranking(study: Study) -> Iterator[str]:
+    pairs = study.rank_agreement.to_dicts()
+    for pair in [pair for pair in pairs if pair["reversals"]][:MOST]:
+        better, worse = pair["reversals"][0]
+        yield (
+            f"Simulators reorder the agents: {better} beats {worse} with {pair['user']}, and loses "
+            f"with {pair['other']}. {_tau(pair)}"
+        )
+    if pairs and not any(pair["reversals"] for pair in pairs):
+        least = min(pairs, key=lambda pair: 1 if pair["tau"] is None else pair["tau"])
+        yield f"No simulator was shown to reverse the order of two agents. {_tau(least)}".strip()
+
+
+def _tau(pair: Json) -> str:
+    if pair["tau"] is None or pair["ceiling"] is None:
+        return ""
+    ceiling = with_span(pair, "ceiling", "{:.2f}".format, "ceiling_")
+    return (
+        f"Kendall's tau between {pair['user']} and {pair['other']} is {pair['tau']:.2f}, and "
+        f"between halves of one simulator's trials {ceiling}."
+    )
+
+
+def _split(study: Study) -> Iterator[str]:
+    if study.failure_split.is_empty():
+        return
+    for table in study.failure_split.partition_by("agent", "mode")[: MOST + 1]:
+        talk, thought = table.to_dicts()
+        yield (
+            f"By the {talk['mode']} mode, {talk['agent']} loses "
+            f"{with_span(thought, 'estimate', percent)} of trials to reasoning, and "
+            f"{with_span(talk, 'estimate', percent)} to communication."
+        )
+
+
+def _variance(study: Study) -> Iterator[str]:
+    if study.variance.is_empty() or study.variance["share"].is_null().all():
+        return
+    names = {"rerun": "chance between reruns", "task": "the task"}
+    largest = [
+        f"{names.get(row['term'], row['term'])} for {row['share']:.0%} "
+        f"(variance {row['variance']:.3f}, {span(row['low'], row['high'], '{:.3f}'.format)})"
+        for row in study.variance.filter(pl.col("share") >= 0.01)
+        .sort("share", descending=True)
+        .head(MOST)
+        .to_dicts()
+    ]
+    among = ", among these simulators" * ("user" in study.variance["term"])
+    shares = ", ".join(largest).replace(" for ", " accounts for ", 1)
+    yield f"Of the variance of an outcome{among}, {shares}."
+
+
+def _costs(study: Study) -> Iterator[str]:
+    rows = study.agent_costs.drop_nulls("cost_per_trial_usd").sort("cost_per_trial_usd").to_dicts()
+    for row in rows if len(rows) <= MOST else (rows[0], rows[-1]):
+        success = with_span(row, "cost_per_success_usd", dollars, "success_")
+        yield (
+            f"With {row['agent']}, a trial costs {with_span(row, 'cost_per_trial_usd', dollars)}"
+            + (f", and a success {success}." if row["successes"] else ".")
+        )
+
+
+def _causes(study: Study) -> Iterator[str]:
+    for row in study.failure_causes.filter(pl.col("cause") != "unexplained").head(1).to_dicts():
+        yield (
+            f"The commonest cause of failure is that {CAUSES.get(row['cause'], row['cause'])}, "
+            f"in {with_span(row, 'rate', percent)} of trials."
+        )
+
+
+def _review(study: Study) -> Iterator[str]:
+    for row in (
+        study.model_labelled_review.filter(label="simulator_error").head(MOST + 1).to_dicts()
+    ):
+        yield (
+            f"The simulator {row['user']} erred in {with_span(row, 'rate', percent)} of "
+            f"{counted(row['reviewed'], 'episode')}, as model-labelled by {row['reviewer']}."
+        )

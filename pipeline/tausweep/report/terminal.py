@@ -3,19 +3,21 @@
 import sys
 from collections.abc import Iterable, Sequence
 
+import rich.table
 from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from tausweep.report.summary import Summary
+from tausweep.report.findings import cautions, findings, run_notes
+from tausweep.report.sections import headline, tables_of
+from tausweep.report.study import Study
+from tausweep.report.tables import Table, curve_table, shown_ks
+from tausweep.report.wording import plain
 
 _UNWRAPPED = 10_000
-
-
-def plain(text: str) -> str:
-    """Show control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+# Rows of each table after the first. The page and the JSON have the rest.
+_MOST_ROWS = {"variance": 10, "flaky_tasks": 5, "tasks_never_passed": 10, "against": None}
+_USUAL_ROWS = 40
 
 
 def print_lines(lines: Iterable[str]) -> None:
@@ -24,7 +26,9 @@ def print_lines(lines: Iterable[str]) -> None:
 
 
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
+    table = rich.table.Table(
+        box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False
+    )
     for name in heading:
         table.add_column(Text(plain(name)), overflow="fold")
     for row in rows:
@@ -32,22 +36,38 @@ def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(width=None if sys.stdout.isatty() else _UNWRAPPED).print(table)
 
 
-def print_summary(summary: Summary) -> None:
-    ks = summary.ks()
-    heading, rows = summary.grid(ks)
-    room = Console().width if sys.stdout.isatty() else _UNWRAPPED
-    # On a narrow terminal intervals go under their estimates, then the curve's middle goes.
-    while _width(heading, rows) > room and ks:
-        heading, rows = summary.grid(ks, stacked=True)
+def show(table: Table, most: int | None = None) -> None:
+    print_lines(["", table.title, ""])
+    if rows := table.rows[:most]:
+        print_table(table.heading, rows)
+    if more := len(table.rows) - len(rows):
+        print(f"... and {more:,} more, in the page and with --json.")
+    print_lines(table.notes)
+
+
+def print_study(study: Study, in_full: bool) -> None:
+    if not study.pass_k.is_empty():
+        show(_fitted_curve(study))
+    if in_full:
+        for part, table in tables_of(study).items():
+            if part not in ("pass_k", "pass_at_k"):
+                show(table, _MOST_ROWS.get(part, _USUAL_ROWS))
+    print_lines(["", "Findings", "", *(f"- {sentence}" for sentence in findings(study)), ""])
+    print_lines([*run_notes(study), *cautions(study)])
+
+
+def _fitted_curve(study: Study) -> Table:
+    """On a narrow terminal intervals go under their estimates, then the curve's middle goes."""
+    parts, ks = (headline(study), study.pass_k, study.costs), shown_ks(study.pass_k)
+    table, room = curve_table(*parts), Console().width if sys.stdout.isatty() else _UNWRAPPED
+    while _width(table) > room:
+        table = curve_table(*parts, ks, stacked=True)
         if len(ks) <= 2:
             break
         del ks[-2]
-    print(f"\n{summary.title}\n")
-    print_table(heading, rows)
-    print()
-    print_lines(summary.notes())
+    return table
 
 
-def _width(heading: list[str], rows: list[list[str]]) -> int:
-    columns = zip(heading, *rows, strict=True)
+def _width(table: Table) -> int:
+    columns = zip(table.heading, *table.rows, strict=True)
     return sum(2 + max(len(line) for cell in c for line in cell.split("\n")) for c in columns) - 2

@@ -1,16 +1,20 @@
 """Reads a run directory, finished or not."""
 
 import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tausweep.errors import InputError
 from tausweep.store import parts
 from tausweep.store.manifest import read_manifest
-from tausweep.store.schema import PARTED, SPEND, TRIAL_KEY, WHOLE
+from tausweep.store.schema import PARTED, REVIEW, SPEND, TRIAL_KEY, WHOLE
 from tausweep.store.writer import run_folder
+
+SLICE = 16_384  # episodes
 
 
 class Run:
@@ -23,6 +27,11 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+    @property
+    def standins(self) -> list[str]:
+        """The stand-ins that its results rest on. They are scripts, and not language models."""
+        return self._manifest.standins
 
     @property
     def episodes(self) -> pl.LazyFrame:
@@ -67,13 +76,37 @@ class Run:
         """Each task once, with its definition."""
         return self._whole("tasks")
 
+    @property
+    def review(self) -> pl.LazyFrame:
+        """One row for each episode and reviewer. It is model-labelled."""
+        return self._whole("review")
+
     def _whole(self, table: str) -> pl.LazyFrame:
         path = self.path / f"{table}.parquet"
         if not path.exists():
-            return pl.DataFrame(WHOLE[table].empty_table()).lazy()
+            return pl.DataFrame((WHOLE | {"review": REVIEW})[table].empty_table()).lazy()
         if not parts.is_intact(path, thorough=False):
-            raise InputError(f"{path}: damaged. Run the job again, which writes it anew.")
+            again = "review" if table == "review" else "job"
+            raise InputError(f"{path}: damaged. Run the {again} again, which writes it anew.")
         return pl.read_parquet(path, glob=False).lazy()
+
+    def _parts(self, table: str) -> list[Path]:
+        return [file for file in parts.list_parts(self.path / table) if self._usable(file)]
+
+    def _slices(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """The episodes, some at a time, in the columns that `leaves` takes."""
+        held: list[pa.RecordBatch] = []
+        rows = 0
+        for part in self._parts("episodes"):
+            for batch in pq.ParquetFile(part).iter_batches(SLICE, columns=leaves(columns)):
+                held.append(batch)
+                if (rows := rows + batch.num_rows) >= SLICE:
+                    yield pl.DataFrame(pa.Table.from_batches(held))
+                    held, rows = [], 0
+        # With no episode at all, callers still get the columns.
+        yield pl.DataFrame(
+            pa.Table.from_batches(held) if held else PARTED["episodes"].empty_table()
+        )
 
     def _scan(self, table: str, files: list[Path] | None = None) -> pl.LazyFrame:
         listed = parts.list_parts(self.path / table) if files is None else files
@@ -94,6 +127,11 @@ class Run:
         )
         fields = pl.col(column).name.map_fields(lambda name: renamed.get(name, name))
         return numbered.explode(place, column).with_columns(fields).unnest(column)
+
+
+def leaves(columns: Sequence[str]) -> list[str]:
+    """Parquet's names for columns, of which `calls.role` is that one field of each call."""
+    return [name.replace(".", ".list.element.") for name in columns]
 
 
 def load(path: str | Path) -> Run:

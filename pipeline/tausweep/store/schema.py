@@ -90,5 +90,26 @@ PLAN = pa.schema([*_LABELS, ("task_id", _TEXT), ("trials", pa.int64())])
 
 PARTED = {"episodes": EPISODES, "failures": FAILURES, "spend": SPEND}
 WHOLE = {"tasks": TASKS, "prompts": PROMPTS, "plan": PLAN}
+# Written by a review alone, and so not one of the tables that every run has.
+REVIEW_LABELS = (
+    "agent_error",
+    "agent_decided",
+    "simulator_error",
+    "simulator_decided",
+    "pass_broke_policy",
+    "loophole_failure",
+)
+_ERROR = [("party", _TEXT), ("turn", pa.int64()), ("decisive", pa.bool_()), ("what", _TEXT)]
+REVIEW = pa.schema(
+    [
+        *_TRIAL,
+        ("reviewer", _TEXT),
+        *((name, pa.bool_()) for name in REVIEW_LABELS),
+        ("errors", pa.list_(pa.struct(_ERROR))),
+        ("summary", _TEXT),
+    ]
+)
+
+TASK = ("benchmark", "domain", "task_id")  # ids repeat across domains
 CELL_TASK = (*FACTORS, "task_id")
 TRIAL_KEY = (*CELL_TASK, "trial")

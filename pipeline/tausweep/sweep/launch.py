@@ -18,11 +18,11 @@ from tausweep.cluster.tally import Tally
 from tausweep.errors import InputError, RunError
 from tausweep.job.cells import FACTORS, check_levels
 from tausweep.job.load import anchored, load_job
-from tausweep.job.schema import Job
+from tausweep.job.schema import Job, Reviewer
 from tausweep.models.budget import Budget
-from tausweep.models.settings import check_key
+from tausweep.models.settings import check_key, rehearsal
 from tausweep.report.page import write_page
-from tausweep.report.summary import summarise
+from tausweep.report.study import Study
 from tausweep.store import manifest as manifests
 from tausweep.store.manifest import Manifest, Stop
 from tausweep.store.run import Run
@@ -30,6 +30,7 @@ from tausweep.store.writer import RunWriter, run_folder
 from tausweep.sweep.planning import log, plan_job
 from tausweep.sweep.progress import showing_progress
 from tausweep.sweep.register import register
+from tausweep.sweep.reviewing import review_run
 
 
 def run(
@@ -84,7 +85,12 @@ def run(
                 manifest.stops.append(Stop(reason="only", message="Only some cells were chosen."))
             manifest.save(folder)
     result = Run(folder)
-    write_page([summarise(result)], folder / "report.html")
+    if plan.job.reviewer and manifest.status == "complete":
+        reviewer = plan.job.reviewer
+        if rehearse:
+            reviewer = Reviewer(**dict(rehearsal(reviewer, "reviewer")), sample=reviewer.sample)
+        review_run(result, reviewer, {}, folders)
+    write_page(Study([result]), folder / "report.html")
     if any(stop.reason == "interrupted" for stop in manifest.stops):
         raise KeyboardInterrupt(f"{folder} is saved. The same call resumes it.")
     if manifest.status != "complete":
@@ -110,7 +116,8 @@ def read_job(job: str | os.PathLike[str] | Job) -> tuple[Job, list[Path]]:
 
 
 def _check_keys(plan: Plan, cells: Sequence[int]) -> None:
-    for number in sorted({n for cell in cells for n in plan.cells[cell].endpoints.values()}):
+    used = {number for cell in cells for number in plan.cells[cell].endpoints.values()}
+    for number in sorted(used | ({plan.reviewer} if used and plan.reviewer is not None else set())):
         check_key(plan.gateway.endpoints[number], plan.gateway.variables)
 
 

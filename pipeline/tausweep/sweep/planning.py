@@ -37,7 +37,8 @@ def plan_job(job: Job, folders: Sequence[Path], rehearse: bool = False) -> Plan:
         _plan_cell(job, cell, catalog[cell.benchmark][cell.domain], casting)
         for cell in list_cells(job, {label: list(domains) for label, domains in catalog.items()})
     ]
-    plan = Plan(job, cells, casting.settings(folders))
+    reviewer = casting.add("reviewer", "reviewer", job.reviewer, Rules()) if job.reviewer else None
+    plan = Plan(job, cells, casting.settings(folders), reviewer)
     if plan.episodes > MAX_EPISODES:
         raise InputError(
             f"trials: {plan.episodes:,} episodes are more than the limit of {MAX_EPISODES:,}. "

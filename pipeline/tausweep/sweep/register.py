@@ -12,12 +12,11 @@ from tausweep.store import manifest as manifests
 from tausweep.store import parts, rows
 from tausweep.store.manifest import Manifest, Source
 from tausweep.store.run import Run
-from tausweep.store.schema import PROMPT_COLUMNS, WHOLE
+from tausweep.store.schema import PROMPT_COLUMNS, TASK, WHOLE
 from tausweep.store.writer import RunWriter
 from tausweep.sweep.meanings import extend_meanings, meanings_of, refuse
 
-_TASK = ["benchmark", "domain", "task_id"]
-_SCENE = [*_TASK, "mode", "addendum"]
+_SCENE = [*TASK, "mode", "addendum"]
 
 
 def register(plan: Plan, writer: RunWriter) -> Manifest:
@@ -42,7 +41,7 @@ def register(plan: Plan, writer: RunWriter) -> Manifest:
     )
     tables = {
         "plan": pl.concat([planned, retired.select(planned.columns)]),
-        "tasks": pl.concat([tasks, old["tasks"]]).unique(_TASK, keep="first", maintain_order=True),
+        "tasks": pl.concat([tasks, old["tasks"]]).unique(TASK, keep="first", maintain_order=True),
         "prompts": pl.concat([old["prompts"], prompts]).unique("id", maintain_order=True),
     }
     for table, frame in tables.items():
@@ -68,7 +67,7 @@ def register(plan: Plan, writer: RunWriter) -> Manifest:
         left_out=earlier.left_out | left_out,
         meanings=meanings,
     )
-    manifest.plan_tasks(tables["plan"].select(_TASK).iter_rows())
+    manifest.plan_tasks(tables["plan"].select(TASK).iter_rows())
     manifest.save(writer.folder)
     return manifest
 
@@ -101,18 +100,18 @@ def _describe(plan: Plan) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
 
 def _check_tasks(run: Run, old: pl.DataFrame, new: pl.DataFrame, scenes: pl.DataFrame) -> None:
     played = run.episodes.select(*_SCENE, *PROMPT_COLUMNS).unique().collect()
-    both = old.join(played, on=_TASK, how="semi").join(new, on=_TASK, suffix="_now")
+    both = old.join(played, on=TASK, how="semi").join(new, on=TASK, suffix="_now")
     changed = {
         (benchmark, domain, task_id): "task"
         for benchmark, domain, task_id, was, now in both.select(
-            *_TASK, "definition", "definition_now"
+            *TASK, "definition", "definition_now"
         ).rows()
         if json.loads(was) != json.loads(now)
     }
     reworded = played.join(scenes, on=_SCENE, how="semi").join(
         scenes, on=[*_SCENE, *PROMPT_COLUMNS], how="anti", nulls_equal=True
     )
-    changed = dict.fromkeys(reworded.select(_TASK).rows(), "the prompts of task") | changed
+    changed = dict.fromkeys(reworded.select(TASK).rows(), "the prompts of task") | changed
     if changed:
         refuse(
             [

@@ -23,7 +23,8 @@ from tausweep.store.manifest import Manifest, Meaning, Source
 from tausweep.store.run import Run
 from tausweep.store.schema import CELL_TASK, COST_COLUMNS, PARTED, TRIAL_KEY, WHOLE
 from tausweep.store.writer import RunWriter, check_unused
-from tausweep.sweep.judging import Verdicts, judge_all, judge_settings
+from tausweep.sweep.calling import settings_for
+from tausweep.sweep.judging import Verdicts, judge_all
 from tausweep.sweep.rechecking import Rechecked, Stored, describe_source, recheck
 
 CHUNK = 4000  # episodes for each process that hosts the source
@@ -64,7 +65,7 @@ class Regrader:
         self.selection = selection
         self.fresh = fresh
         self.old = selection.run._manifest
-        self.judge = judge and judge_settings(judge, self.old.job)
+        self.judge = judge and settings_for("--judge", "judge", judge, self.old.job, [Path.cwd()])
         self.prompts = rows.Prompts()
         self.tasks: dict[tuple[str, ...], Json] = {}
         self.sources = {}

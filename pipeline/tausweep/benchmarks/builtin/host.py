@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from tausweep.benchmarks.builtin import prompts
 from tausweep.benchmarks.builtin.tasks import all_tasks, initial_world, read_task
-from tausweep.benchmarks.builtin.world import TOOLS, Refused, Tool, World
+from tausweep.benchmarks.builtin.world import TOOLS, WRITING, Refused, Tool, World
 from tausweep.benchmarks.protocol import Domain, Services
 from tausweep.episode.difference import check_database
 from tausweep.episode.ports import Check, Environment, ToolResult
@@ -117,6 +117,9 @@ class BroadbandEnvironment(Environment):
             check_database(asdict(reference.account), asdict(self.world.account)),
             Check("assertion", "a web page loads", self.world.online),
         ]
+
+    def writes(self, tool: str) -> bool:
+        return tool in WRITING
 
     def judge_request(self, messages: Sequence[Message]) -> list[Json]:
         lines = [

@@ -18,10 +18,8 @@ from tausweep.episode.difference import check_database
 from tausweep.episode.ports import Check, Environment, ToolResult
 from tausweep.episode.task import STOP, Rules, Scene, Task
 from tausweep.episode.transcript import Json, Message, Speaker
+from tausweep.episode.writes import named_like_a_write
 from tausweep.errors import InputError, suggest
-
-# τ-bench does not mark its tools, and these are the ones that change nothing.
-_READING = ("get_", "find_", "list_", "search_", "calculate", "think", "transfer_")
 
 
 class Tau1:
@@ -84,7 +82,7 @@ class Tau1Domain(Domain):
         ]
 
     def parse(self, task_id: str, definition: Json, attributes: Json) -> Task:
-        writes = sum(not action["name"].startswith(_READING) for action in definition["actions"])
+        writes = sum(named_like_a_write(action["name"]) for action in definition["actions"])
         return read_task(task_id, definition, attributes | {"writes": writes})
 
     def scene(self, task: Task, mode: str) -> Scene | None:
@@ -132,6 +130,9 @@ class Tau1Environment(Environment):
         for name, table in self.domain.references[self.task].data.items():
             expected[name], actual[name] = touched_records(table, self.world.data[name])
         return [check_database(expected, actual)]
+
+    def writes(self, tool: str) -> bool:
+        return named_like_a_write(tool)
 
     def judge_request(self, messages: Sequence[Message]) -> list[Json]:
         raise AssertionError("τ-bench has no judged assertions")

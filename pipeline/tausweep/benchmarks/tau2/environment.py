@@ -106,6 +106,9 @@ class Tau2Environment(Environment):
             self.worlds.references[self.task] = world
         return self.worlds.references[self.task]
 
+    def writes(self, tool: str) -> bool:
+        return self.worlds.marks.get(tool) == "write"
+
     def judge_request(self, messages: Sequence[Message]) -> list[Json]:
         """Upstream's judge writes its prompt inside the function that sends it."""
         judge = upstream("evaluator.evaluator_nl_assertions").NLAssertionsEvaluator

@@ -225,7 +225,7 @@ class Merger:
                 "policy_id": policy,
                 "agent_prompt_id": policy if found.family == "tau1" else None,
                 "settings_id": settings,
-                **read_row(simulation, imported),
+                **read_row(simulation, imported, task.actions if task else None),
                 **cell._asdict(),
                 "task_id": entry.task_id,
                 "trial": numbers[entry.trial],

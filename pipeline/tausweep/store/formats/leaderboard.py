@@ -72,7 +72,7 @@ def export_submission(selection: Selection, folder: Path, metadata_file: Path | 
     for cell in selection.cells:
         rows = selection.rows(cell)
         settings = selection.settings(rows[0])
-        changes += _changes(cell, settings)
+        changes += protocol_changes(cell, settings)
         prompts |= bool(settings.get("addenda")) or (cell.addendum != "default" and not settings)
         prompts |= cell.mode != "default" or "scaffold" in settings
         dates += [row["started_at"].date() for row in rows if row["started_at"]]
@@ -157,7 +157,7 @@ def _check(selection: Selection) -> None:
             )
 
 
-def _changes(cell: Cell, settings: Json) -> list[str]:
+def protocol_changes(cell: Cell, settings: Json) -> list[str]:
     changes = [f"text added to the {place} prompt" for place in settings.get("addenda", {})]
     if cell.addendum != "default" and not settings:
         changes.append(f"addendum {cell.addendum}")

@@ -2,13 +2,15 @@
 
 import json
 import math
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from tausweep.benchmarks.tau2.tasks import CHECK_KINDS, read_message
-from tausweep.episode.grading import confirmed_and_hung_up
-from tausweep.episode.task import Rules
+from tausweep.episode.grading import hang_ups
+from tausweep.episode.task import Action, Rules
 from tausweep.episode.transcript import Json, Message, ToolCall, storable
+from tausweep.episode.writes import check_writes, named_like_a_write
 from tausweep.store import rows
 
 OURS = "tausweep"  # the key under which an export carries what upstream's format lacks
@@ -30,7 +32,7 @@ def why_ungraded(simulation: Json) -> str | None:
     return None if simulation.get("reward_info") else "no_reward"
 
 
-def read_row(simulation: Json, imported: Json) -> Json:
+def read_row(simulation: Json, imported: Json, actions: Sequence[Action] | None) -> Json:
     """The columns that do not depend on labels. `imported` is added to that column."""
     if OURS in simulation:
         return _read_own(simulation)
@@ -57,14 +59,19 @@ def read_row(simulation: Json, imported: Json) -> Json:
     reward = float(simulation["reward"] if original else simulation["reward_info"]["reward"])
     if not 0 <= reward <= 1 + rows.SUCCESS_TOLERANCE:
         raise ValueError(f"its reward is {reward}")
+    checks = _original_checks(simulation) if original else _checks(simulation["reward_info"])
+    if actions is not None:
+        failed = [check["kind"] for check in checks if check["counted"] and not check["passed"]]
+        writes = check_writes(actions, messages, failed, named_like_a_write)
+        checks += [_check(c.kind, c.subject, c.passed, False, c.detail) for c in writes]
     return row | {
         "reward": reward,
         "success": rows.is_success(reward),
         "termination_reason": _original_ending(simulation)
         if original
         else simulation["termination_reason"],
-        "flags": ["confirmed_and_hung_up"] * confirmed_and_hung_up(messages, Rules().stop_words),
-        "checks": _original_checks(simulation) if original else _checks(simulation["reward_info"]),
+        "flags": hang_ups(messages, Rules().stop_words, rows.is_success(reward)),
+        "checks": checks,
     }
 
 

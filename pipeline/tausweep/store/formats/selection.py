@@ -10,16 +10,15 @@ from tausweep.episode.transcript import Json
 from tausweep.errors import InputError, suggest
 from tausweep.job.cells import FACTORS, Cell
 from tausweep.store.run import Run
-from tausweep.store.schema import CELL_TASK
+from tausweep.store.schema import CELL_TASK, TASK
 
 _OF_EPISODES = ("trial", "reward", "success", "termination_reason")
-_TASK = ["benchmark", "domain", "task_id"]
 
 
 class Selection:
     def __init__(self, run: Run, where: Mapping[str, Sequence[str]]) -> None:
         self.run = run
-        self.tasks = {tuple(row[n] for n in _TASK): row for row in run.tasks.collect().to_dicts()}
+        self.tasks = {tuple(row[n] for n in TASK): row for row in run.tasks.collect().to_dicts()}
         attributes = {key: json.loads(row["attributes"]) for key, row in self.tasks.items()}
         known = [
             *CELL_TASK,
@@ -49,7 +48,7 @@ class Selection:
                 spelt = _spellings(values)
                 keep = [
                     str(attributes[key].get(name)).lower() in spelt
-                    for key in self.plan[_TASK].rows()
+                    for key in self.plan.select(TASK).rows()
                 ]
                 self.plan = self.plan.filter(pl.Series(keep, dtype=pl.Boolean))
         self.picks_outcomes = any(name in _OF_EPISODES for name in where)

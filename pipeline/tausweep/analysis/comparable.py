@@ -1,0 +1,29 @@
+"""Warns where several runs give one label different meanings."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+
+import polars as pl
+
+from tausweep.store.run import Run
+from tausweep.store.schema import TASK
+
+
+def differences_between(runs: Mapping[str, Run]) -> list[str]:
+    """Sentences on what is not the same in all of these runs, although its label is."""
+    if len(runs) < 2:
+        return []
+    values = defaultdict(set)
+    for run in runs.values():
+        for meaning in run._manifest.meanings:
+            if meaning.key not in ("seed", "regrade"):
+                where = json.dumps(meaning.where, sort_keys=True)
+                values[meaning.key, where].add(json.dumps(meaning.value, sort_keys=True))
+    keys = sorted({key for (key, _), held in values.items() if len(held) > 1})
+    tasks = pl.concat(run.tasks.select(*TASK, "scenario_hash") for run in runs.values())
+    reworded = tasks.drop_nulls().unique().group_by(TASK).len().filter(pl.col("len") > 1).collect()
+    found = [f"The runs differ in {', '.join(keys)}, under the same labels."] * bool(keys)
+    if reworded.height:
+        found.append(f"The scenario differs between the runs in {reworded.height:,} of the tasks.")
+    return found

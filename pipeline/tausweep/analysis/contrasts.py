@@ -1,0 +1,182 @@
+"""Paired differences between the levels of a factor."""
+
+from collections.abc import Sequence
+from typing import get_args
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy import special
+
+from tausweep.analysis.intervals import ALPHA, Z_POWER, Scope, check_choice, t_quantile
+from tausweep.analysis.outcomes import By, Outcomes, count_outcomes, names, varying
+from tausweep.analysis.pairing import across, choose_baseline, other_factors, paired, task_key
+from tausweep.analysis.passk import read_ks
+from tausweep.errors import InputError
+
+COLUMNS = ("level", "baseline", "difference", "low", "high", "p", "p_holm", "tasks")
+SCENARIO = "scenario"
+
+
+def compare(
+    data: Outcomes,
+    factor: str,
+    baseline: object = None,
+    k: int = 1,
+    *,
+    by: By = None,
+    scope: Scope = "population",
+) -> pl.DataFrame:
+    """Each level's pass^k minus the baseline's, which by default is the first level.
+
+    The columns are *by, level, baseline, difference, low, high, p, p_holm and tasks. For the factor
+    `benchmark`, `scenario` comes first, and sets apart the tasks whose scenario changed.
+
+    Tasks are paired: d = Σ w·y over a task's cells, with w = ±1/M over the M combinations of the
+    other factors that both levels have. The difference is the mean of d over T tasks, and SE² is
+
+        population  max(var(d)/T + max(w²)/T², 1/T²), with t at T-1 degrees of freedom
+        fixed       Σ w²·v/T² + 2·max(|w|·mean(k/n)/T)², with the normal distribution
+
+    `p_holm` is adjusted over the rows of this table. The 95% intervals are not adjusted.
+    """
+    groups = names(by)
+    table = contrast(count_for(data, factor, groups), factor, baseline, k, groups, scope)
+    return table.drop("^_.*$")
+
+
+def count_for(data: Outcomes, factor: str, groups: Sequence[str]) -> pl.DataFrame:
+    if factor in groups:
+        raise InputError(f"by: {factor} is the factor that is compared. Remove it.")
+    try:
+        return count_outcomes(data, [factor, *groups])
+    except InputError as error:
+        raise InputError(
+            str(error).replace("by: ", "factor: ") if repr(factor) in str(error) else error
+        ) from None
+
+
+def contrast(
+    counts: pl.DataFrame,
+    factor: str,
+    baseline: object,
+    k: int,
+    groups: Sequence[str],
+    scope: Scope,
+) -> pl.DataFrame:
+    """`compare`, with the standard error `_se`, its `_degrees`, and the plain variance `_noise`."""
+    check_choice("scope", scope, get_args(Scope))
+    [k] = read_ks([k])
+    counts = across(counts, [factor])
+    label = choose_baseline(counts, factor, baseline)
+    rows = paired(counts, factor, label, groups, k)
+    if rows.is_empty():
+        raise InputError(_why_unpaired(counts, factor, groups, k))
+    task, keys = task_key(counts, factor), [*groups, "level"]
+    if factor == "benchmark" and "scenario_hash" in rows.columns:
+        rows, keys = _by_scenario(rows, [*keys, *task]), [SCENARIO, *keys]
+    table = summarise_pairs(rows, keys, task, other_factors(counts, factor, groups), scope)
+    order = pl.Enum(counts[factor].unique(maintain_order=True))
+    return (
+        with_holm(table.with_columns(baseline=pl.lit(label)))
+        .sort(*keys[:-1], pl.col("level").cast(order))
+        .select(*keys[:-1], *COLUMNS, "_se", "_degrees", "_noise")
+    )
+
+
+def summarise_pairs(
+    rows: pl.DataFrame, keys: list[str], task: list[str], others: list[str], scope: Scope
+) -> pl.DataFrame:
+    """The difference, interval and p-value of each contrast in the rows that `paired` gave."""
+    weight, count = pl.col("_w"), pl.col("tasks").cast(pl.Float64)
+    table = (
+        rows.group_by(*dict.fromkeys([*keys, *task]))
+        .agg(
+            _d=(weight * pl.col("_y")).sum(),
+            _v=(weight**2 * pl.col("_v")).sum(),
+            _w2=(weight**2).max(),
+        )
+        .group_by(keys)
+        .agg(
+            pl.col("_v").sum(),
+            pl.col("_w2").max(),
+            # Weights such as 1/3 leave crumbs where the difference is exactly nothing.
+            difference=pl.col("_d").mean().round(14) + 0.0,
+            _s2=pl.col("_d").var(),
+            tasks=pl.len().cast(pl.Int64),
+        )
+    )
+    if scope == "fixed":
+        steps = (
+            rows.group_by(*keys, *others, (weight > 0).alias("_side"))
+            .agg(_step=(weight.abs() * pl.col("_step")).mean())
+            .group_by(keys)
+            .agg(pl.col("_step").max())
+        )
+        table = table.join(steps, keys, nulls_equal=True)
+        noise, degrees = pl.col("_v") / count**2, pl.lit(np.inf)
+        square = noise + 2 * (pl.col("_step") / count) ** 2
+    else:
+        noise, degrees = pl.col("_s2") / count, count - 1
+        square = (noise + pl.col("_w2") / count**2).clip(1 / count**2)
+    table = table.with_columns(_se=square.sqrt(), _degrees=degrees, _noise=noise)
+    difference, half = pl.col("difference"), t_quantile(pl.col("_degrees")) * pl.col("_se")
+    ratio = (table["difference"] / table["_se"]).to_numpy()
+    return table.with_columns(
+        low=(difference - half).clip(-1, 1),
+        high=(difference + half).clip(-1, 1),
+        p=pl.Series(two_sided(ratio, table["_degrees"].to_numpy()), nan_to_null=True),
+    )
+
+
+def two_sided(
+    ratio: NDArray[np.float64], degrees: NDArray[np.float64] | int
+) -> NDArray[np.float64]:
+    return np.asarray(2 * special.stdtr(degrees, -np.abs(ratio)))
+
+
+def with_holm(table: pl.DataFrame) -> pl.DataFrame:
+    """Add `p_holm`, adjusted over all the rows that have a `p`."""
+    p = pl.col("p")
+    adjusted = (p * (p.count() - pl.int_range(pl.len()))).cum_max().clip(0, 1)
+    ranked = table.with_row_index("_row").sort("p", nulls_last=True)
+    return ranked.with_columns(p_holm=adjusted).sort("_row").drop("_row")
+
+
+def with_gate(table: pl.DataFrame, margin: float) -> pl.DataFrame:
+    """Add `dropped`: by more than the margin, with p_holm below 0.05. And `detectable`: the
+    smallest true drop that would be caught 4 times in 5.
+    """
+    critical = t_quantile(pl.col("_degrees"), ALPHA / 2 / pl.col("p").count().clip(1))
+    return table.with_columns(
+        dropped=(pl.col("difference") < -margin) & (pl.col("p_holm") < ALPHA),
+        detectable=(critical * pl.col("_se")).clip(margin) + Z_POWER * pl.col("_noise").sqrt(),
+    )
+
+
+def _by_scenario(rows: pl.DataFrame, pair: list[str]) -> pl.DataFrame:
+    """Each task under `same` or `changed`; and under `all` too, where there are both."""
+    hashes = pl.col("scenario_hash")
+    verdict = (
+        pl.when(hashes.null_count() > 0)
+        .then(pl.lit("unknown"))
+        .when(hashes.n_unique() > 1)
+        .then(pl.lit("changed"))
+        .otherwise(pl.lit("same"))
+    )
+    rows = rows.with_columns(verdict.over(*dict.fromkeys(pair)).alias(SCENARIO))
+    mixed = rows.filter(pl.col(SCENARIO).n_unique().over("level") > 1)
+    return pl.concat([mixed.with_columns(pl.lit("all").alias(SCENARIO)), rows])
+
+
+def _why_unpaired(counts: pl.DataFrame, factor: str, groups: Sequence[str], k: int) -> str:
+    lead = f"factor: the levels of {factor} cannot be paired"
+    for name in varying(
+        counts, [*task_key(counts, factor), *other_factors(counts, factor, groups)]
+    ):
+        if counts.select(factor, name).unique()[name].is_unique().all():
+            fix = " Compare the runs as wholes, with the factor `run`." * (
+                name in ("agent", "user")
+            )
+            return f"{lead}: they have no {name} in common.{fix}"
+    return f"{lead}: no task has {k} graded trial{'s' * (k > 1)} in all the cells that they share."

@@ -1,0 +1,204 @@
+"""What a trial and a success cost, and which settings buy the most reliability for it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import polars as pl
+
+from tausweep.analysis.intervals import Scope, check_choice, t_quantile
+from tausweep.analysis.outcomes import (
+    REWARD,
+    SUCCESS,
+    By,
+    Frame,
+    Outcomes,
+    count_outcomes,
+    gather,
+    names,
+    present,
+)
+from tausweep.analysis.passk import curve_of
+from tausweep.analysis.prices import Prices, read_prices, repriced, warn_of_gaps
+from tausweep.errors import InputError
+from tausweep.job.schema import Price
+from tausweep.models.prices import Usage
+from tausweep.store.schema import COST_COLUMNS, TASK
+
+_DOLLARS = ("cost_usd", *COST_COLUMNS.values())
+_AMOUNTS = (*_DOLLARS, *Usage._fields)  # each is unknown for a group if it is for one trial
+_OF_CALLS = ("role", "model", "cost_usd", "replayed", *Usage._fields)
+
+
+def costs(data: Outcomes, by: By = None, *, prices: Prices | None = None) -> pl.DataFrame:
+    """What a graded trial's calls cost, whether they were paid for now or replayed.
+
+    The columns are *by, trials, successes and unpriced_trials; cost_per_trial_usd with its `low`
+    and `high`; cost_per_success_usd with `success_low` and `success_high`; each role's cost and
+    each kind of token, per trial; and cache_saved_usd, the total cost of the calls that were
+    replayed.
+
+    A cost is null if it is unknown for any trial. Each is a ratio of sums, and its 95% interval is
+    for tasks like these: clustered by task, on the log scale, with t at T-1 degrees of freedom.
+    `prices` is as in `spend`.
+    """
+    groups = names(by)
+    return costs_of(sum_costs(data, groups, prices), groups).drop("mean_reward")
+
+
+def sum_costs(data: Outcomes, by: Sequence[str], prices: Prices | None = None) -> pl.DataFrame:
+    if isinstance(data, Frame) and "cost_usd" not in data.collect_schema():
+        raise InputError("The frame has no column 'cost_usd', which holds each trial's cost.")
+    new, models = {} if prices is None else read_prices(prices), set[str | None]()
+    columns = ["reward", *_DOLLARS, *(f"calls.{name}" for name in _OF_CALLS)]
+    sums = gather(data, by, columns, lambda episodes: _describe(episodes, new, models))
+    if new:
+        warn_of_gaps(models, new)
+    return sums
+
+
+def _describe(
+    episodes: pl.DataFrame, prices: Mapping[str, Price], models: set[str | None]
+) -> pl.DataFrame:
+    if "calls" in episodes.columns:
+        episodes = _with_calls(episodes, prices, models)
+    elif prices:
+        raise InputError("prices: the frame has no column 'calls', which holds the tokens.")
+    unknown = pl.lit(None, pl.Float64)
+    amounts = {
+        name: pl.col(name).cast(pl.Float64).fill_nan(None) if name in episodes.columns else unknown
+        for name in (*_AMOUNTS, "saved")
+    }
+    return episodes.with_columns(
+        **{f"_{name}": amount for name, amount in amounts.items()},
+        **{f"_no_{name}": amount.is_null().cast(pl.UInt32) for name, amount in amounts.items()},
+        _n=pl.lit(1, pl.Int64),
+        _c=SUCCESS.cast(pl.Int64),
+        _reward=REWARD,
+    )
+
+
+def _with_calls(
+    episodes: pl.DataFrame, prices: Mapping[str, Price], models: set[str | None]
+) -> pl.DataFrame:
+    """Add each episode's tokens and what its replays saved; and its costs at new prices."""
+    numbered = episodes.with_row_index("row")
+    calls = numbered.filter(pl.col("calls").list.len() > 0).select("row", "calls")
+    calls = calls.explode("calls").unnest("calls")
+    cost = pl.col("cost_usd")
+
+    def whole(amounts: pl.Expr) -> pl.Expr:
+        return pl.when(amounts.null_count() == 0).then(amounts.sum())
+
+    totals = {name: whole(pl.col(name)) for name in Usage._fields}
+    totals["saved"] = whole(pl.when("replayed").then(cost).otherwise(0.0))
+    if prices:
+        models |= set(calls["model"].unique())
+        calls = calls.with_columns(repriced(models, prices))
+        for role in ("agent", "user", "judge", "tool"):
+            totals[f"new_{role}"] = whole(pl.when(role=role).then(cost).otherwise(0.0))
+            totals[f"any_{role}"] = (pl.col("role") == role).any()
+    episodes = numbered.join(calls.group_by("row").agg(**totals), "row", how="left")
+    if not prices:
+        return episodes
+    # An imported episode may have a cost for a role, and none of that role's calls.
+    episodes = episodes.with_columns(
+        pl.when(f"any_{role}").then(f"new_{role}").otherwise(column).alias(column)
+        for role, column in COST_COLUMNS.items()
+    )
+    agent, user, judge, tool = map(pl.col, COST_COLUMNS.values())
+    return episodes.with_columns(
+        cost_usd=agent + user + judge + tool.fill_null(pl.when(pl.col("any_tool").not_()).then(0.0))
+    )
+
+
+def costs_of(sums: pl.DataFrame, groups: Sequence[str], cost: str = "cost_usd") -> pl.DataFrame:
+    """`cost` is the column that the costs per trial and per success are of."""
+    keys = ["_all", *groups]
+    tasks = (
+        sums.group_by(*dict.fromkeys([*groups, *present(sums, TASK)]))
+        .agg(pl.col("^_.*$").sum())
+        .with_columns(_all=True)
+    )
+    trials, paid = pl.col("_n").sum(), pl.col(f"_{cost}")
+
+    def known(name: str) -> pl.Expr:
+        return pl.when(pl.col(f"_no_{name}").sum() == 0).then(pl.col(f"_{name}").sum())
+
+    def log_error(base: pl.Expr) -> pl.Expr:
+        deviations = paid / paid.sum() - base / base.sum()
+        return (pl.len() * deviations.var()).sqrt().fill_nan(0)
+
+    table = tasks.group_by(keys).agg(
+        trials=trials,
+        successes=pl.col("_c").sum(),
+        unpriced_trials=pl.col(f"_no_{cost}").sum().cast(pl.Int64),
+        cost_per_trial_usd=known(cost) / trials,
+        cost_per_success_usd=pl.when(pl.col("_c").sum() > 0).then(known(cost) / pl.col("_c").sum()),
+        **{name: known(name) / trials for name in _AMOUNTS[1:]},
+        cache_saved_usd=known("saved"),
+        mean_reward=pl.col("_reward").sum() / trials,
+        _trial=log_error(pl.col("_n")),
+        _success=log_error(pl.col("_c")),
+        _degrees=pl.len() - 1,
+    )
+
+    def with_ends(unit: str, prefix: str) -> list[pl.Expr]:
+        ratio = pl.col(f"cost_per_{unit}_usd")
+        factor = (t_quantile(pl.col("_degrees")) * pl.col(f"_{unit}")).exp()
+        return [
+            ratio,
+            (ratio / factor).alias(f"{prefix}low"),
+            (ratio * factor).alias(f"{prefix}high"),
+        ]
+
+    return table.sort(keys).select(
+        *groups,
+        *("trials", "successes", "unpriced_trials"),
+        *with_ends("trial", ""),
+        *with_ends("success", "success_"),
+        *(*_AMOUNTS[1:], "cache_saved_usd", "mean_reward"),
+    )
+
+
+def frontier(
+    data: Outcomes,
+    by: By = "agent",
+    k: int | Sequence[int] = 1,
+    *,
+    cost: Literal["trial", "agent"] = "trial",
+    scope: Scope = "population",
+) -> pl.DataFrame:
+    """Cost against pass^k: that of the whole trial, or the agent's part of it.
+
+    The columns are *by, k, estimate, low, high, cost, cost_usd, cost_low, cost_high and
+    on_frontier. A group is on the frontier if, by the estimates, no other is as good on both and
+    better on one.
+    """
+    check_choice("cost", cost, ("trial", "agent"))
+    groups = names(by)
+    curve = curve_of(count_outcomes(data, groups), groups, scope, k)
+    return frontier_of(curve, sum_costs(data, groups), groups, cost)
+
+
+def frontier_of(
+    curve: pl.DataFrame, sums: pl.DataFrame, groups: Sequence[str], cost: str
+) -> pl.DataFrame:
+    paid = costs_of(sums, groups, COST_COLUMNS.get(cost, "cost_usd")).select(
+        *groups,
+        _all=True,
+        cost=pl.lit(cost),
+        cost_usd="cost_per_trial_usd",
+        cost_low="low",
+        cost_high="high",
+    )
+    price, score = pl.col("cost_usd"), pl.col("estimate").round(12)
+    beaten = pl.col("_before").first().over("k", price, score) >= score
+    return (
+        curve.select(*groups, "k", "estimate", "low", "high", _all=True)
+        .drop_nulls("estimate")
+        .join(paid, ["_all", *groups], nulls_equal=True)
+        .sort("k", price, -score, *groups, nulls_last=True)
+        .with_columns(_before=score.cum_max().shift(fill_value=-1).over("k"))
+        .with_columns(on_frontier=pl.when(price.is_not_null()).then(~beaten))
+        .drop("_all", "_before")
+    )

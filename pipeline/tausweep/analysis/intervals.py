@@ -1,0 +1,84 @@
+"""The 95% intervals of a mean over tasks, or of a mean of such means over strata.
+
+Each expression aggregates one row a stratum: `_m` and `_s2`, the mean and variance of its `_t`
+tasks' scores; `_v`, the sum of their rerun variances; and `_step`, their mean k/n.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from tausweep.errors import InputError, suggest
+
+Scope = Literal["population", "fixed"]
+Method = Literal["default", "t", "bootstrap"]
+SCOPES = {"population": "tasks like these", "fixed": "these very tasks"}
+Z = 1.959964
+Z_POWER = 0.8416  # for 80% power
+ALPHA = 0.05
+RESAMPLES = 10_000
+
+_TASKS = pl.col("_t").cast(pl.Float64)
+_STRATA = pl.col("_m").count().cast(pl.Float64)
+_MEAN = pl.col("_m").mean()
+_PARTS = pl.col("_s2") / _TASKS
+_VARIANCE = pl.when((_TASKS != 1).all()).then(_PARTS.sum() / _STRATA**2)
+
+
+def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{name}: unknown {name} {value!r}. {suggest(str(value), choices)}")
+
+
+def t_quantile(degrees: pl.Expr, tail: pl.Expr | float = ALPHA / 2) -> pl.Expr:
+    """Null where there is no degree of freedom."""
+
+    def quantile(pair: Sequence[pl.Series]) -> pl.Series:
+        found = special.stdtrit(*(series.cast(pl.Float64).to_numpy() for series in pair))
+        return pl.Series(found, nan_to_null=True)
+
+    level = 1 - tail if isinstance(tail, pl.Expr) else pl.lit(1 - tail)
+    return pl.map_batches([degrees, level], quantile, pl.Float64)
+
+
+def intervals(
+    strata: pl.DataFrame, keys: Sequence[str], scope: Scope, method: Method
+) -> pl.DataFrame:
+    """*keys, low and high, for each group that has a score."""
+    groups = strata.filter(pl.col("_t") > 0).group_by(keys)
+    if scope == "fixed":
+        noise = (pl.col("_v") / _TASKS**2).sum() + 2 * (pl.col("_step") / _TASKS).max() ** 2
+        found = groups.agg(centre=_MEAN, half=Z * noise.sqrt() / _STRATA)
+    elif method == "default":
+        worth = _STRATA**2 / (1 / _TASKS).sum()  # as many tasks of equal weight
+        shrink = 1 + Z**2 / worth
+        half = Z * (_VARIANCE + Z**2 / (2 * worth**2)).sqrt()
+        found = groups.agg(centre=(_MEAN + Z**2 / (2 * worth)) / shrink, half=half / shrink)
+    elif method == "t":
+        welch = _PARTS.sum() ** 2 / (_PARTS**2 / (_TASKS - 1)).sum()
+        found = groups.agg(centre=_MEAN, error=_VARIANCE.sqrt(), degrees=welch.fill_nan(1))
+        found = found.with_columns(half=t_quantile(pl.col("degrees")) * pl.col("error"))
+    else:
+        found = groups.agg("_scores")
+        ends = [_bootstrap(scores) for scores in found["_scores"].to_list()]
+        columns = {"centre": pl.Float64, "half": pl.Float64}
+        found = found.hstack(pl.DataFrame(ends, columns, orient="row"))
+    centre, half = pl.col("centre"), pl.col("half")
+    return found.select(*keys, low=(centre - half).clip(0, 1), high=(centre + half).clip(0, 1))
+
+
+def _bootstrap(strata: list[list[float]]) -> tuple[float | None, float | None]:
+    """The middle and half the width of the percentile interval. Its seed is fixed."""
+    if min(map(len, strata)) < 2:
+        return None, None
+    draws, means = np.random.default_rng(0), np.zeros(RESAMPLES)
+    for scores in sorted(map(sorted, strata)):
+        values, times = np.unique(scores, return_counts=True)
+        means += (
+            draws.multinomial(len(scores), times / len(scores), RESAMPLES) @ values / len(scores)
+        )
+    low, high = np.quantile(means / len(strata), [ALPHA / 2, 1 - ALPHA / 2])
+    return (low + high) / 2, (high - low) / 2

@@ -1,0 +1,149 @@
+"""Decides which cells and tasks a contrast compares, and with what weights."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+
+import polars as pl
+
+from tausweep.analysis.outcomes import RUN, SETTINGS, present, with_attributes
+from tausweep.analysis.passk import with_terms
+from tausweep.errors import InputError, suggest
+from tausweep.job.cells import FACTORS, NO_USER
+from tausweep.store.schema import TASK
+
+TWIN = "twin"  # the attribute that the variants of one task share
+
+
+def without_user(counts: pl.DataFrame) -> pl.Expr:
+    """Picks the no-user cells, which are played once for all simulators."""
+    if not {"mode", "user"} <= set(counts.columns):
+        return pl.lit(False)
+    return (pl.col("mode").cast(pl.String) == "no-user") & (
+        pl.col("user").cast(pl.String) == NO_USER
+    )
+
+
+def across(counts: pl.DataFrame, factors: Sequence[str]) -> pl.DataFrame:
+    """The graded counts, made ready for each task to be followed across these factors' levels."""
+    counts = counts.filter(pl.col("_n") > 0)
+    if "user" in factors:
+        counts = counts.filter(~without_user(counts))
+    for factor in factors:
+        if factor in ("domain", "task_id"):
+            raise InputError(
+                f"factor: the levels of {factor} share no task, so they cannot be paired. "
+                f"Group by {factor} instead."
+            )
+        if factor == "benchmark" and _original(counts).n_unique() > 1:
+            raise InputError(
+                "factor: the original τ-bench numbers its tasks otherwise than later releases, so "
+                "they cannot be paired. Leave it out, or group by benchmark instead."
+            )
+        if factor not in (RUN, *FACTORS) and _has_attribute(counts, factor):
+            counts = _twins(counts, factor)
+    return counts.with_columns(pl.col(factors).cast(pl.String).fill_null("null"))
+
+
+def _original(counts: pl.DataFrame) -> pl.Series:
+    """A plain frame tells the original τ-bench only by the label that an import gives it."""
+    labelled = counts["benchmark"].cast(pl.String) == "tau1"
+    return counts.get_column("_original", default=labelled)
+
+
+def _has_attribute(counts: pl.DataFrame, name: str) -> bool:
+    texts = counts.get_column("attributes", default=pl.Series([], dtype=pl.String)).unique()
+    return texts.str.contains(f'"{name}":', literal=True).any()
+
+
+def twin_factors(counts: pl.DataFrame) -> list[str]:
+    """The attributes in which twins differ."""
+    if not _has_attribute(counts, TWIN):
+        return []
+    tasks = [json.loads(text) for text in counts["attributes"].unique().drop_nulls()]
+    values = {(t[TWIN], name, json.dumps(t[name])) for t in tasks if TWIN in t for name in t}
+    return sorted({name for (_, name), n in Counter(v[:2] for v in values).items() if n > 1})
+
+
+def _twins(counts: pl.DataFrame, attribute: str) -> pl.DataFrame:
+    if _has_attribute(counts, TWIN):
+        twins = with_attributes(counts, [TWIN]).drop_nulls(TWIN).with_columns(task_id=TWIN)
+        if not twins.select(present(twins, [*TASK, *SETTINGS, attribute])).is_duplicated().any():
+            return twins
+    raise InputError(
+        f"factor: a task has only one {attribute}, so its levels cannot be paired. "
+        f"Group by {attribute} instead."
+    )
+
+
+def choose_baseline(counts: pl.DataFrame, factor: str, baseline: object) -> str:
+    """The level named, or the first."""
+    levels = counts[factor].unique(maintain_order=True).to_list()
+    if len(levels) < 2:
+        has = f"only {levels[0]!r} has" if levels else "no level has"
+        raise InputError(f"factor: {has} graded trials. A contrast needs two levels of {factor}.")
+    label = levels[0] if baseline is None else pl.Series([baseline]).cast(pl.String).item()
+    if label not in levels:
+        raise InputError(f"baseline: no {factor} {label!r} is graded. {suggest(label, levels)}")
+    return str(label)
+
+
+def task_key(counts: pl.DataFrame, factor: str) -> list[str]:
+    return [name for name in present(counts, TASK) if name != factor]
+
+
+def other_factors(counts: pl.DataFrame, factor: str, groups: Sequence[str]) -> list[str]:
+    others = [name for name in present(counts, SETTINGS) if name not in (factor, *groups)]
+    if factor != RUN:
+        return others
+    # What each run holds at one level, such as a checkpoint's label, is part of what the run is.
+    most = counts.group_by(RUN).agg(pl.col(others).n_unique()).drop(RUN).max()
+    return [name for name in others if most[name].item() > 1]
+
+
+def paired(
+    counts: pl.DataFrame, factor: str, baseline: str, groups: Sequence[str], k: int
+) -> pl.DataFrame:
+    """A row for each `level`, weighted cell and task, with the weight `_w` and the cell's terms.
+
+    The weights are ±1/M over the M combinations of the other factors that both levels have in the
+    task's domain. A task is kept if it has k trials in every weighted cell.
+    """
+    task = task_key(counts, factor)
+    scope = list(dict.fromkeys([*groups, *(name for name in task if name != "task_id")]))
+    others = other_factors(counts, factor, groups)
+    shared = ["_all", *scope, *others]
+    identity = list(dict.fromkeys([*shared, factor, *present(counts, ["mode", "user"])]))
+    counts = counts.with_columns(_all=True)
+    cells = counts.select(identity).unique().with_row_index("_cell")
+    scores = counts.join(cells, identity, nulls_equal=True)
+
+    if factor == "mode" and "user" in shared:
+        solo = without_user(cells)
+        simulators = cells.filter(~solo).select("user").unique()
+        copies = cells.filter(solo).drop("user").join(simulators, how="cross")
+        cells = pl.concat([cells.filter(~solo), copies], how="diagonal")
+    is_baseline = pl.col(factor) == baseline
+    contrast = [*scope, "level"]
+    pairs = (
+        cells.filter(~is_baseline)
+        .select(*shared, "_cell", level=factor)
+        .join(cells.filter(is_baseline).select(*shared, _base="_cell"), shared, nulls_equal=True)
+        .with_columns(_w=1 / pl.len().over(contrast))
+    )
+    own = pairs.select(*contrast, *others, "_cell", "_w")
+    base = pairs.select(*contrast, *others, _cell="_base", _w=-pl.col("_w"))
+    weights = (
+        pl.concat([own, base])
+        .group_by(*contrast, "_cell")
+        .agg(pl.col("_w").sum(), pl.col(others).min())
+        .with_columns(_cells=pl.len().over(contrast))
+    )
+    kept = ["_cell", "task_id", "_c", "_n", "_planned", *present(scores, ["scenario_hash"])]
+    return (
+        with_terms(scores.select(kept), [k])
+        .drop_nulls("_y")
+        .join(weights.lazy().drop("task_id", strict=False), "_cell")
+        .filter(pl.len().over(*dict.fromkeys([*contrast, *task])) == pl.col("_cells"))
+        .collect()
+    )

@@ -1,0 +1,148 @@
+"""How sure a sweep of a given size will be."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import sqrt
+from numbers import Integral
+
+import polars as pl
+from scipy import special
+
+from tausweep.analysis.design import crossable, lay_out
+from tausweep.analysis.intervals import ALPHA, Z_POWER, Z
+from tausweep.analysis.outcomes import SETTINGS, Outcomes, count_outcomes, present
+from tausweep.analysis.variance import components
+from tausweep.errors import InputError
+from tausweep.store.schema import TASK
+
+ASSUMED_INTERACTION = 0.025
+MOST = 1_000_000  # tasks or trials that a search considers
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The variances that precision rests on, and where they come from."""
+
+    task: float
+    rerun: float
+    interaction: float  # over tasks, of the true difference between two cells
+    basis: str
+
+    def population(self, tasks: int, trials: float) -> float:
+        mean_square = (self.task + self.rerun / trials) / tasks
+        return Z * sqrt(mean_square + Z**2 / (2 * tasks**2)) / (1 + Z**2 / tasks)
+
+    def fixed(self, tasks: int, trials: float) -> float:
+        return min(Z * sqrt(self.rerun / (trials * tasks) + 2 / (trials * tasks) ** 2), 1)
+
+    def detectable(self, tasks: int, trials: int) -> float:
+        noise = (self.interaction + 2 * self.rerun / trials) / tasks
+        critical = float(special.stdtrit(tasks - 1, 1 - ALPHA / 2))
+        return critical * sqrt(noise + 1 / tasks**2) + Z_POWER * sqrt(noise)
+
+
+def precision(
+    tasks: int | Sequence[int],
+    trials: int | Sequence[int],
+    pilot: Outcomes | None = None,
+    *,
+    target: float | None = None,
+    pass_rate: float = 0.5,
+) -> pl.DataFrame:
+    """The expected 95% half-widths of one cell's pass^1, for each size of sweep.
+
+    The columns are tasks, trials, population, fixed, floor (what no number of trials beats in the
+    population scope), and detectable: the difference between two cells that is found 4 times in 5.
+    With a `target` half-width come trials_needed, trials_needed_fixed, and tasks_needed at these
+    trials. Null means that no number will do.
+
+    The variances are the pilot's. Without one, they are 0.4 (task) and 0.6 (rerun) of p(1-p) at the
+    `pass_rate`, and 0.025 for a difference.
+    """
+    sizes = [(t, n) for t in _sizes("tasks", tasks) for n in _sizes("trials", trials)]
+    return precision_of(spread_of(pilot, pass_rate), sizes, target)
+
+
+def _sizes(name: str, given: int | Sequence[int]) -> list[int]:
+    sizes = list(given) if isinstance(given, Sequence) else [given]
+    if not all(isinstance(size, Integral) and size > 0 for size in sizes):
+        raise InputError(f"{name}: must be whole numbers, 1 or more.")
+    return list(map(int, sizes))
+
+
+def precision_of(
+    spread: Spread, sizes: Sequence[tuple[int, int]], target: float | None
+) -> pl.DataFrame:
+    if target is not None and not 0 < target < 0.5:
+        raise InputError(
+            "target: must be a half-width between 0 and 0.5. Write 0.05 for ±5 points."
+        )
+    schema = dict.fromkeys(("tasks", "trials"), pl.Int64) | dict.fromkeys(
+        ("population", "fixed", "floor", "detectable"), pl.Float64
+    )
+    rows = []
+    for tasks, trials in sizes:
+        row = {"tasks": tasks, "trials": trials, "fixed": spread.fixed(tasks, trials)}
+        if tasks > 1:
+            row["population"] = spread.population(tasks, trials)
+            row["floor"] = spread.population(tasks, float("inf"))
+            row["detectable"] = spread.detectable(tasks, trials)
+        rows.append(row | (_needed(spread, tasks, trials, target) if target else {}))
+    needs = ("trials_needed", "trials_needed_fixed", "tasks_needed") if target else ()
+    return pl.DataFrame(rows, {**schema, **dict.fromkeys(needs, pl.Int64)})
+
+
+def _needed(spread: Spread, tasks: int, trials: int, target: float) -> dict[str, int | None]:
+    def least(width: Callable[[int], float], start: int) -> int | None:
+        found = start + bisect_left(
+            range(start, MOST), True, key=lambda size: width(size) <= target
+        )
+        return found if found < MOST else None
+
+    return {
+        "trials_needed": least(lambda n: spread.population(tasks, n), 1) if tasks > 1 else None,
+        "trials_needed_fixed": least(lambda n: spread.fixed(tasks, n), 1),
+        "tasks_needed": least(lambda t: spread.population(t, trials), 2),
+    }
+
+
+def spread_of(pilot: Outcomes | None, pass_rate: float = 0.5) -> Spread:
+    if not 0 < pass_rate < 1:
+        raise InputError("pass_rate: must lie between 0 and 1. Write 0.6 for 60%.")
+    if pilot is None:
+        return _assumed(pass_rate, "assumed")
+    counts = crossable(count_outcomes(pilot, []))
+    if counts.is_empty():
+        raise InputError("pilot: it has no graded trial. Run it first.")
+    # All cells become the levels of one factor, so that a missing one does no harm.
+    settings = present(counts, SETTINGS)
+    cell = pl.struct(settings).struct.json_encode() if settings else pl.lit("")
+    counts = counts.select(*present(counts, TASK), "_c", "_n", agent=cell)
+    try:
+        design = lay_out(counts, ["agent"])
+        found = {term: max(float(values[0]), 0.0) for term, values in components(design)}
+    except InputError:
+        found = {}
+    if not found.get("rerun"):
+        rate = counts.select((pl.sum("_c") + 1) / (pl.sum("_n") + 2)).item()
+        return _assumed(float(rate), "assumed, since the pilot is too small to show them,")
+    cells, interaction = len(design.levels.get("agent", [""])), ASSUMED_INTERACTION
+    if cells > 1:
+        interaction = 2 * found["task:agent"] * cells / (cells - 1)
+    basis = (
+        f"Variances are from the pilot's {len(design.trials):,} tasks: task {found['task']:.3f}, "
+        f"rerun {found['rerun']:.3f}, and {interaction:.3f} for a difference"
+    )
+    return Spread(
+        found["task"], found["rerun"], interaction, basis + (" (assumed)." if cells == 1 else ".")
+    )
+
+
+def _assumed(rate: float, why: str) -> Spread:
+    whole = rate * (1 - rate)
+    basis = (
+        f"Variances are {why} at a pass rate of {rate:.0%}: task {0.4 * whole:.3f}, "
+        f"rerun {0.6 * whole:.3f}, and {ASSUMED_INTERACTION} for a difference."
+    )
+    return Spread(0.4 * whole, 0.6 * whole, ASSUMED_INTERACTION, basis)

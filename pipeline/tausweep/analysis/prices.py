@@ -1,0 +1,66 @@
+"""Prices stored tokens anew."""
+
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from tausweep.errors import InputError
+from tausweep.job.load import validate
+from tausweep.job.schema import Price
+from tausweep.job.yamlfile import read_yaml
+from tausweep.models.limiter import matches
+from tausweep.models.prices import tariff_of
+
+log = logging.getLogger("tausweep")
+Prices = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def read_prices(prices: Prices) -> dict[str, Price]:
+    """A mapping, or a YAML file of one, from a model's name or a glob to a job's `price`."""
+    source, pattern = "prices" if isinstance(prices, Mapping) else os.fspath(prices), None
+    try:
+        fields = prices if isinstance(prices, Mapping) else read_yaml(Path(prices), lambda _: False)
+        if not fields or not isinstance(fields, Mapping):
+            raise InputError("must give each model's price, as `gpt-4.1: {input: 2, output: 8}`.")
+        read = {}
+        for pattern, price in fields.items():
+            read[pattern] = validate(Price, price)
+    except InputError as error:
+        raise InputError(": ".join(filter(None, (source, pattern, str(error))))) from None
+    return read
+
+
+def _pattern_for(model: str, prices: Mapping[str, Price]) -> str | None:
+    """The model's own name, or else the first glob that matches."""
+    own = [name for name in (model, model.partition("/")[2]) if name in prices]
+    return next(iter(own or (pattern for pattern in prices if matches(pattern, model))), None)
+
+
+def repriced(models: Iterable[str | None], prices: Mapping[str, Price]) -> pl.Expr:
+    """`cost_usd` of calls to these models. One that `prices` does not name keeps its stored cost."""
+    cached, written = (
+        pl.col(name).fill_null(0) for name in ("cached_tokens", "cache_write_tokens")
+    )
+    fresh = (pl.col("input_tokens") - cached - written).clip(0)
+    cost = pl.col("cost_usd")
+    for model in filter(None, models):
+        if pattern := _pattern_for(model, prices):
+            [rates] = tariff_of(prices[pattern])
+            reading = (
+                fresh * rates.input + cached * rates.cached_input + written * rates.cache_write
+            )
+            anew = reading + pl.col("output_tokens") * rates.output
+            cost = pl.when(pl.col("model") == model).then(anew).otherwise(cost)
+    return cost.alias("cost_usd")
+
+
+def warn_of_gaps(models: Iterable[str | None], prices: Mapping[str, Price]) -> None:
+    chosen = {model: _pattern_for(model, prices) for model in sorted(filter(None, models))}
+    if kept := [model for model, pattern in chosen.items() if pattern is None]:
+        log.warning("No new price is given for %s: the stored cost is kept.", ", ".join(kept))
+    if unused := [pattern for pattern in prices if pattern not in chosen.values()]:
+        log.warning("No call is priced by %s.", ", ".join(unused))

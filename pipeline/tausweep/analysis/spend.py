@@ -1,0 +1,66 @@
+"""What runs paid, from their ledgers."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from tausweep.analysis.outcomes import RUN, By, named_runs, names
+from tausweep.analysis.prices import Prices, read_prices, repriced, warn_of_gaps
+from tausweep.errors import InputError, suggest
+from tausweep.job.cells import FACTORS
+from tausweep.models.prices import Usage
+from tausweep.store.run import Run
+
+_DAY = pl.col("started_at").dt.date()
+
+
+def spend(
+    runs: Run | Sequence[Run], by: By = "model", prices: Prices | None = None
+) -> pl.DataFrame:
+    """The calls that runs paid for, abandoned attempts and reviews included.
+
+    The columns are *by, cost_usd, calls, unpriced_calls, and each kind of token. `cost_usd` is the
+    sum over the priced calls, and null if there is none. `by` takes `model`, `role`, `date` (UTC),
+    `run`, a factor, `tag` for all of a run's tags, and `tag:NAME` or NAME for one.
+
+    Calls are at the prices of their day, unless `prices` names their model: a mapping, or a YAML
+    file of one, from a name or a glob to a job's `price`.
+    """
+    groups, named = names(by), named_runs(runs)
+    tags = {name: run._manifest.job.get("tags", {}) for name, run in named.items()}
+    known = dict.fromkeys(tag for each in tags.values() for tag in each)
+    stored = ["model", "role", *FACTORS]
+    choices = [*stored, "date", RUN, "tag", *(f"tag:{tag}" for tag in known), *known]
+    for group in groups:
+        if group not in choices:
+            raise InputError(f"by: spend has no {group!r}. {suggest(group, choices)}")
+
+    def label(group: str, name: str) -> pl.Expr:
+        if group in stored or group == "date":
+            return (_DAY if group == "date" else pl.col(group)).alias(group)
+        every = ", ".join(f"{tag}={value}" for tag, value in sorted(tags[name].items())) or None
+        text = {RUN: name, "tag": every}.get(group, tags[name].get(group.removeprefix("tag:")))
+        return pl.lit(text, pl.String).alias(group)
+
+    ledger = pl.concat(
+        run.spend.with_columns(*(label(g, name) for g in groups), _all=True)
+        for name, run in named.items()
+    )
+    if prices is not None:
+        models, new = ledger.select("model").unique().collect()["model"], read_prices(prices)
+        warn_of_gaps(models, new)
+        ledger = ledger.with_columns(repriced(models, new))
+    cost = pl.col("cost_usd")
+    return (
+        ledger.group_by("_all", *groups)
+        .agg(
+            cost.sum(),
+            pl.len().cast(pl.Int64).alias("calls"),
+            cost.null_count().cast(pl.Int64).alias("unpriced_calls"),
+            pl.col(Usage._fields).sum(),
+        )
+        .with_columns(pl.when(pl.col("unpriced_calls") < pl.col("calls")).then(cost))
+        .sort("_all", *groups, nulls_last=True)
+        .drop("_all")
+        .collect()
+    )

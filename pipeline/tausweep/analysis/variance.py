@@ -1,0 +1,86 @@
+"""How much of an outcome's variance is the task, each factor, and a rerun."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from math import prod
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy import special
+
+from tausweep.analysis.design import Design, lay_out
+from tausweep.analysis.intervals import ALPHA
+from tausweep.analysis.outcomes import By, Outcomes, count_outcomes, names
+from tausweep.errors import InputError
+
+Array = NDArray[np.float64]
+EXTREME = 0.05  # with pass^1 this near 0 or 1, the jackknife's intervals fail
+
+
+def variance(data: Outcomes, factors: By = None) -> pl.DataFrame:
+    """The variance components of a trial's success, with tasks random and levels fixed.
+
+    The columns are term, variance, share, low and high. Terms are named as `task`, `user`,
+    `task:user`, `agent:user` and `rerun`. A factor that is not named is averaged out.
+
+    They are expected mean squares on the cell means c/n, over the tasks that every cell has. An
+    estimate below 0 is kept, and its share is 0. The 95% interval is the variance's: a delete-one-
+    task jackknife with t at T-1 degrees of freedom, clipped to [0, 0.25], and null when pass^1 is
+    below 0.05 or above 0.95.
+    """
+    named = names(factors)
+    return variance_of(lay_out(count_outcomes(data, named), named))
+
+
+def variance_of(design: Design) -> pl.DataFrame:
+    tasks = len(design.trials)
+    sound = EXTREME <= (design.successes / design.trials).mean() <= 1 - EXTREME
+    critical = special.stdtrit(tasks - 1, 1 - ALPHA / 2)
+    rows = []
+    for term, estimates in components(design):
+        whole, half = estimates[0], critical * np.sqrt((tasks - 1) * estimates[1:].var())
+        ends = np.clip([whole - half, whole + half], 0, 0.25).tolist() if sound else [None, None]
+        rows.append((term, float(whole), *ends))
+    schema = {"term": pl.String, **dict.fromkeys(("variance", "low", "high"), pl.Float64)}
+    positive = pl.col("variance").clip(0)
+    share = pl.when(positive.sum() > 1e-12).then(positive / positive.sum())
+    table = pl.DataFrame(rows, schema, orient="row").with_columns(share=share)
+    return table.select("term", "variance", "share", "low", "high")
+
+
+def components(design: Design) -> Iterator[tuple[str, Array]]:
+    """Each term's estimate from all tasks, followed by those that leave out each task in turn."""
+    rates, trials = design.successes / design.trials, design.trials
+    repeated = trials > 1
+    if not repeated.any():
+        raise InputError(
+            "Reruns cannot be told from the rest with one trial a task. Run two or more."
+        )
+    within = rates * (1 - rates) * trials / np.maximum(trials - 1, 1)
+    known, entries = _sums(repeated.astype(float)).sum(1), _sums(np.ones_like(trials)).sum(1)
+    rerun = _sums(within).sum(1) / np.maximum(known, 1)  # and it stands in where n = 1
+    noise = (_sums(within / trials).sum(1) + rerun * (entries - known)) / entries / trials.shape[-1]
+
+    means = rates.mean(-1)
+    count = _sums(np.ones(len(means)))
+    axes = dict(enumerate(design.levels, 1))
+    for size in range(len(axes) + 1):
+        for subset in combinations(axes, size):
+            effect = means.mean(tuple(set(axes) - set(subset)), keepdims=True)
+            for axis in subset:
+                effect = effect - effect.mean(axis, keepdims=True)
+            mean = _sums(effect) / count
+            between = ((_sums(effect**2) - count * mean**2) / (count - 1)).mean(1)
+            degrees = prod(means.shape[axis] - 1 for axis in subset)
+            name = [axes[axis] for axis in subset]
+            if subset:
+                yield ":".join(name), (mean**2).mean(1) - between / count[:, 0]
+            yield ":".join(["task", *name]), between - degrees * noise / means[0].size
+    yield "rerun", rerun
+
+
+def _sums(values: Array) -> Array:
+    """For each cell: the sum over all tasks, and below it the sums without each."""
+    flat = values.reshape(len(values), -1)
+    return np.vstack([flat.sum(0), flat.sum(0) - flat])

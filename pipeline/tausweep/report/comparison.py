@@ -1,0 +1,95 @@
+"""What `compare` prints, and its verdict as a gate."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from tausweep.analysis.comparable import differences_between
+from tausweep.analysis.contrasts import contrast, count_for, with_gate
+from tausweep.analysis.intervals import SCOPES, Scope
+from tausweep.analysis.outcomes import RUN, named_runs
+from tausweep.episode.transcript import Json
+from tausweep.errors import InputError
+from tausweep.report.tables import Table, effects_table
+from tausweep.report.wording import standin_note
+from tausweep.store.run import Run
+
+
+class Comparison:
+    def __init__(
+        self,
+        runs: Sequence[Run],
+        factor: str,
+        baseline: str | None,
+        k: int,
+        by: Sequence[str],
+        scope: Scope,
+        margin: float | None,
+    ) -> None:
+        if margin is not None and not 0 <= margin < 1:
+            raise InputError("--fail-on-drop: must be from 0 to below 1. Write 0.02 for 2 points.")
+        named = named_runs(runs)
+        if factor == RUN and baseline:  # a run's name, or its directory as it was typed
+            paths = {run.path.resolve(): name for name, run in named.items()}
+            baseline = paths.get(Path(baseline).resolve(), baseline)
+        counts = count_for(runs, factor, by)
+        self.factor, self.k, self.scope, self.margin = factor, k, scope, margin
+        self.missing = int((counts["_planned"] - counts["_n"]).sum())
+        self.cautions = standin_note(name for run in runs for name in run.standins)
+        self.cautions += differences_between(named)
+        if self.missing:
+            self.cautions.append(f"Incomplete: {self.missing:,} trials are missing, and left out.")
+        table = contrast(counts, factor, baseline, k, by, scope)
+        levels = counts.filter(pl.col("_n") > 0)[factor].cast(pl.String).unique().sort()
+        self.unpaired = [
+            level
+            for level in levels
+            if level not in {*table["level"], *table["baseline"]}
+            and (factor, level) != ("user", "none")
+        ]
+        if self.unpaired:
+            self.cautions.append(f"Not paired with the baseline: {', '.join(self.unpaired)}.")
+        if margin is not None:
+            if table["p"].null_count():
+                raise InputError(
+                    "--fail-on-drop: one task is too few to test. Use --scope fixed, or more tasks."
+                )
+            table = with_gate(table, margin)
+        self.table = table.drop("^_.*$")
+
+    @property
+    def gate(self) -> str | None:
+        if self.margin is None:
+            return None
+        if self.table["dropped"].any():
+            return "failed"
+        return "incomplete" if self.missing or self.unpaired else "passed"
+
+    def verdict(self) -> list[str]:
+        if self.margin is None:
+            return []
+        drop = f"a significant drop of more than {100 * self.margin:g} points"
+        smallest = 100 * self.table.select(pl.max("detectable")).item()
+        return [
+            {
+                "failed": f"The gate failed: there is {drop}.",
+                "passed": f"The gate passed: no level shows {drop}.",
+                "incomplete": f"The gate is undecided. Of what is graded, no level shows {drop}.",
+            }[str(self.gate)],
+            f"The smallest drop that it could have seen, 4 times in 5, is {smallest:.1f} points.",
+        ]
+
+    def as_table(self) -> Table:
+        title = (
+            f"pass^{self.k} by {self.factor}, with 95% intervals for {SCOPES[self.scope]} "
+            f"(scope: {self.scope})"
+        )
+        return effects_table(title, self.table)
+
+    def as_json(self) -> Json:
+        fields = {
+            name: getattr(self, name)
+            for name in ("factor", "k", "scope", "margin", "gate", "missing")
+        }
+        return fields | {"contrasts": self.table.to_dicts(), "notes": self.cautions}

@@ -1,0 +1,42 @@
+"""Which tables a report has, and in what order."""
+
+from tausweep.report import tables
+from tausweep.report.findings import scope_note
+from tausweep.report.study import Study
+from tausweep.report.tables import Table
+
+
+def headline(study: Study) -> str:
+    return f"pass^k with {scope_note(study)}"
+
+
+def tables_of(study: Study) -> dict[str, Table]:
+    """By the part of the study that each shows. One without rows may still have notes."""
+    several = (study.pass_at_k["k"] > 1).any()
+    made = {
+        "pass_k": tables.curve_table(headline(study), study.pass_k, study.costs),
+        "overall": tables.curve_table("Overall pass^k, over the domains", study.overall),
+        "pass_at_k": tables.curve_table(
+            "pass@k: at least one of k trials succeeds", study.pass_at_k.filter(several)
+        ),
+        "effects": tables.effects_table("Main effects on pass^1", study.effects),
+        "effects_within_agents": tables.effects_table(
+            "Effects on pass^1 within each agent", study.effects_within_agents
+        ),
+        "rank_agreement": tables.ranking_table(study.rank_agreement),
+        "failure_split": tables.split_table(study.failure_split),
+        "variance": tables.variance_table(study.variance),
+        "costs": tables.costs_table(study.costs),
+        "frontier": tables.frontier_table(study.frontier),
+        "failure_causes": tables.causes_table(study.failure_causes),
+        "flaky_tasks": tables.tasks_table("Flaky tasks", study.flaky_tasks),
+        "tasks_never_passed": tables.tasks_table(
+            "Tasks that every cell fails", study.tasks_never_passed
+        ),
+        "model_labelled_review": tables.review_table(study.model_labelled_review),
+    }
+    if study.beside:
+        made["against"] = tables.beside_table(study.beside)
+    for part, remarks in study.remarks.items():
+        made[part].notes += remarks
+    return {part: table for part, table in made.items() if table.rows or table.notes}

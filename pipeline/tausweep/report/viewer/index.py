@@ -1,0 +1,110 @@
+"""Finds episodes in a run. Memory holds their labels and outcomes, and no transcript."""
+
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+import polars as pl
+import pyarrow.parquet as pq
+
+from tausweep.analysis import causes
+from tausweep.analysis.outcomes import SUCCESS
+from tausweep.episode.transcript import Json
+from tausweep.job.cells import FACTORS
+from tausweep.store.run import Run, leaves
+from tausweep.store.schema import CELL_TASK, TASK, TRIAL_KEY
+
+CHOICES = (*FACTORS, "outcome", "cause")
+ORDERS: dict[str, list[str | pl.Expr]] = {
+    "task": [*TASK, *FACTORS[2:], "trial"],
+    "dearest": [-pl.col("cost_usd"), *TRIAL_KEY],
+    "longest": [-pl.col("turns"), *TRIAL_KEY],
+    "flakiest": [(pl.col("rate") - 0.5).abs(), *TASK, *FACTORS[2:], "trial"],
+}
+_LISTED = (*TRIAL_KEY, "cost_usd", "messages.role")
+_NO_ROWS = pl.DataFrame(
+    schema={
+        **dict.fromkeys((*CELL_TASK, "outcome", "part"), pl.String),
+        **dict.fromkeys(("trial", "turns"), pl.Int64),
+        **dict.fromkeys(("reward", "cost_usd"), pl.Float64),
+        "row": pl.UInt32,
+        "cause": pl.List(pl.String),
+    }
+)
+
+
+class Index:
+    """It follows a run that is still being written."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._lock = threading.Lock()
+        self._read: dict[str, pl.DataFrame] = {}  # by table and part
+        self._rows = pl.DataFrame()
+
+    def rows(self) -> pl.DataFrame:
+        """One for each graded trial and each ungraded attempt, with the `part` and `row` it is in."""
+        with self._lock:
+            parts = {
+                f"{table}/{part.name}": part
+                for table in ("episodes", "failures")
+                for part in self.run._parts(table)
+            }
+            if parts.keys() != self._read.keys() or not parts:
+                self._read = {
+                    name: self._read[name] if name in self._read else _list(name, part)
+                    for name, part in parts.items()
+                }
+                rate = pl.col("reward").mean().over(CELL_TASK)
+                self._rows = pl.concat([_NO_ROWS, *self._read.values()]).with_columns(rate=rate)
+            return self._rows
+
+    def find(self, query: Mapping[str, str]) -> pl.DataFrame:
+        rows = self.rows()
+        for name in (*FACTORS, "outcome", "task_id"):
+            if query.get(name):
+                rows = rows.filter(pl.col(name) == query[name])
+        if query.get("cause"):
+            rows = rows.filter(pl.col("cause").list.contains(query["cause"]))
+        if text := query.get("text"):
+            found = [self._mentioning(part, text) for part in rows["part"].unique()]
+            rows = rows.join(pl.concat(found), ["part", "row"], how="semi") if found else rows
+        return rows.sort(
+            ORDERS.get(query.get("order", ""), ORDERS["task"]), nulls_last=True, maintain_order=True
+        )
+
+    def _mentioning(self, part: str, text: str) -> pl.DataFrame:
+        columns = ["messages.content", "messages.tool_calls.name", "messages.tool_calls.arguments"]
+        messages = pl.DataFrame(pq.ParquetFile(self.run.path / part).read(leaves(columns)))
+        messages = messages.with_row_index("row").explode("messages").unnest("messages")
+        calls = messages.explode("tool_calls").unnest("tool_calls")
+        said = pl.concat_str("content", "name", "arguments", separator=" ", ignore_nulls=True)
+        hits = calls.filter(said.str.to_lowercase().str.contains(text.lower(), literal=True))
+        return hits.select("row", part=pl.lit(part))
+
+    def read(self, listed: Json) -> Json:
+        """The whole row of an episode that `rows` lists."""
+        scan = pl.scan_parquet(self.run.path / listed["part"], glob=False, hive_partitioning=False)
+        return scan.slice(listed["row"], 1).collect().row(0, named=True) | listed
+
+    def counterpart(self, listed: Json) -> Json | None:
+        """A trial of the same task with the other outcome, from the most similar cell."""
+        wanted = "failed" if listed["outcome"] == "passed" else "passed"
+        others = self.rows().filter(outcome=wanted, **{name: listed[name] for name in TASK})
+        unlike = pl.sum_horizontal(pl.col(factor) != listed[factor] for factor in FACTORS)
+        return next(iter(others.sort(unlike, *TRIAL_KEY).head(1).to_dicts()), None)
+
+
+def _list(name: str, part: Path) -> pl.DataFrame:
+    graded = name.startswith("episodes")
+    columns = [*_LISTED, *(causes.COLUMNS if graded else ["reason"])]
+    rows = pl.DataFrame(pq.ParquetFile(part).read(leaves(columns))).with_row_index("row")
+    if graded:
+        outcome = pl.when(SUCCESS).then(pl.lit("passed")).otherwise(pl.lit("failed"))
+        rows = rows.with_columns(causes.causes_of_episode(), outcome=outcome)
+    else:
+        rows = rows.with_columns(
+            cause=pl.concat_list("reason"), outcome=pl.lit("ungraded"), reward=None
+        )
+    rows = rows.with_columns(turns=pl.col("messages").list.len().fill_null(0), part=pl.lit(name))
+    return rows.select(_NO_ROWS.columns).cast(_NO_ROWS.schema)
