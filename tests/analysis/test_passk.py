@@ -5,15 +5,11 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
-from tausweep import InputError, pass_k
+from tausweep import InputError, pass_at_k, pass_k
+from tests.support.frames import frame
 from tests.support.shared import read_results
-
-
-def frame(*tasks, **labels):
-    rows = [{"task_id": str(i), "reward": r} for i, rewards in enumerate(tasks) for r in rewards]
-    table = pl.DataFrame(rows, {"task_id": pl.String, "reward": pl.Float64})
-    return table.with_columns(**{name: pl.lit(label) for name, label in labels.items()})
 
 
 @pytest.mark.parametrize(
@@ -95,3 +91,47 @@ def test_the_estimate_is_the_share_of_subsets_that_all_pass(tasks, scope):
         assert row["estimate"] == pytest.approx(statistics.mean(shares))
         assert row["worst"] == row["best"] == pytest.approx(row["estimate"])
         assert 0 <= row["low"] <= row["estimate"] <= row["high"] <= 1
+
+
+@given(
+    st.lists(
+        st.lists(st.sampled_from([0, 1, None]), min_size=2, max_size=5), min_size=2, max_size=6
+    )
+)
+def test_pass_at_k_is_the_share_of_subsets_with_a_pass(tasks):
+    [row] = pass_at_k(frame(*tasks), k=2).to_dicts()
+
+    def share(lists):
+        means = [
+            statistics.mean(map(any, itertools.combinations(t, 2))) for t in lists if len(t) > 1
+        ]
+        return pytest.approx(statistics.mean(means)) if means else None
+
+    assert "estimate" not in row
+    assert row["pass_at_k"] == share([[r for r in t if r is not None] for t in tasks])
+    assert row["worst"] == share([[r or 0 for r in t] for t in tasks])
+    assert row["best"] == share([[r != 0 for r in t] for t in tasks])
+
+
+def test_the_two_weightings():
+    small, large = frame([1, 1], [1, 0], domain="a"), frame(*[[0, 0]] * 6, domain="b")
+    both = pl.concat([small, large])
+    assert pass_k(both, k=1)["estimate"].item() == 1.5 / 8
+    assert pass_k(both, k=1, weights="domain")["estimate"].item() == 0.375
+    for scope in ("population", "fixed"):
+        assert pass_k(small, scope=scope, weights="domain").equals(pass_k(small, scope=scope))
+
+
+def test_the_usual_methods_agree_with_scipy():
+    tasks = [[n % 2, n % 3 > 0, n % 5 > 1, n > 9] for n in range(60)]
+    scores = [sum(task) / 4 for task in tasks]
+    outcomes = frame(*[list(map(float, task)) for task in tasks])
+    t = stats.ttest_1samp(scores, 0).confidence_interval()
+    assert pass_k(outcomes, k=1, method="t").select("low", "high").row(0) == pytest.approx(t)
+    drawn = stats.bootstrap(
+        [scores], statistics.fmean, method="percentile", rng=1, n_resamples=4000
+    )
+    ours = pass_k(outcomes, k=1, method="bootstrap").select("low", "high").row(0)
+    assert ours == pytest.approx(drawn.confidence_interval, abs=0.006)
+    with pytest.raises(InputError, match="population scope"):
+        pass_k(outcomes, scope="fixed", method="t")

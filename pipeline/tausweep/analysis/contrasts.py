@@ -175,7 +175,7 @@ def _why_unpaired(counts: pl.DataFrame, factor: str, groups: Sequence[str], k: i
         counts, [*task_key(counts, factor), *other_factors(counts, factor, groups)]
     ):
         if counts.select(factor, name).unique()[name].is_unique().all():
-            fix = " Compare the runs as wholes, with the factor `run`." * (
+            fix = " Separate runs can be compared as wholes, with the factor `run`." * (
                 name in ("agent", "user")
             )
             return f"{lead}: they have no {name} in common.{fix}"

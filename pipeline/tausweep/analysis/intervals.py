@@ -25,7 +25,8 @@ _TASKS = pl.col("_t").cast(pl.Float64)
 _STRATA = pl.col("_m").count().cast(pl.Float64)
 _MEAN = pl.col("_m").mean()
 _PARTS = pl.col("_s2") / _TASKS
-_VARIANCE = pl.when((_TASKS != 1).all()).then(_PARTS.sum() / _STRATA**2)
+_MANY = (_TASKS > 1).all()
+_VARIANCE = pl.when(_MANY).then(_PARTS.sum() / _STRATA**2)
 
 
 def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
@@ -53,21 +54,26 @@ def intervals(
         noise = (pl.col("_v") / _TASKS**2).sum() + 2 * (pl.col("_step") / _TASKS).max() ** 2
         found = groups.agg(centre=_MEAN, half=Z * noise.sqrt() / _STRATA)
     elif method == "default":
-        worth = _STRATA**2 / (1 / _TASKS).sum()  # as many tasks of equal weight
-        shrink = 1 + Z**2 / worth
-        half = Z * (_VARIANCE + Z**2 / (2 * worth**2)).sqrt()
-        found = groups.agg(centre=(_MEAN + Z**2 / (2 * worth)) / shrink, half=half / shrink)
+        centre, shrink = pl.col("_m") + Z**2 / (2 * _TASKS), 1 + Z**2 / _TASKS
+        half = Z * (_PARTS + Z**2 / (2 * _TASKS**2)).sqrt()
+        # The distances from each stratum's mean to its own limits add in squares.
+        below, above = (
+            ((((centre + side) / shrink).clip(0, 1) - pl.col("_m")) ** 2).sum().sqrt() / _STRATA
+            for side in (-half, half)
+        )
+        half = pl.when(_MANY).then((below + above) / 2)
+        found = groups.agg(centre=_MEAN + (above - below) / 2, half=half)
     elif method == "t":
         welch = _PARTS.sum() ** 2 / (_PARTS**2 / (_TASKS - 1)).sum()
         found = groups.agg(centre=_MEAN, error=_VARIANCE.sqrt(), degrees=welch.fill_nan(1))
         found = found.with_columns(half=t_quantile(pl.col("degrees")) * pl.col("error"))
     else:
         found = groups.agg("_scores")
-        ends = [_bootstrap(scores) for scores in found["_scores"].to_list()]
+        drawn = [_bootstrap(scores) for scores in found["_scores"].to_list()]
         columns = {"centre": pl.Float64, "half": pl.Float64}
-        found = found.hstack(pl.DataFrame(ends, columns, orient="row"))
-    centre, half = pl.col("centre"), pl.col("half")
-    return found.select(*keys, low=(centre - half).clip(0, 1), high=(centre + half).clip(0, 1))
+        found = found.hstack(pl.DataFrame(drawn, columns, orient="row"))
+    ends = {"low": pl.col("centre") - pl.col("half"), "high": pl.col("centre") + pl.col("half")}
+    return found.select(*keys, **{name: end.round(14).clip(0, 1) for name, end in ends.items()})
 
 
 def _bootstrap(strata: list[list[float]]) -> tuple[float | None, float | None]:

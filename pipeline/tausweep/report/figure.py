@@ -75,7 +75,7 @@ def start(
         figure.suptitle(plain(title), x=0.01, ha="left", fontsize=11, weight="bold")
     if lines:
         figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=7.5, color="#6b7280")
-    return figure, list(figure.subplots(1, panels, squeeze=False)[0])
+    return figure, [figure.add_subplot(1, panels, place + 1) for place in range(panels)]
 
 
 def blank(reason: str) -> Plot:

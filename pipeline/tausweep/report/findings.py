@@ -78,7 +78,7 @@ def _scores(study: Study) -> Iterator[str]:
         if last["k"] > 1:
             reliable = with_span(last, "estimate", percent)
             sentence += f", and all of {last['k']} trials on {reliable} of tasks"
-        if set(study.cell) - {"agent"}:
+        if study.graded.filter(agent=first["agent"]).select(study.cell).n_unique() > 1:
             usual = "mode" in study.cell and "default" in study.graded["mode"]
             sentence += f", averaged over its {'default-mode ' * usual}cells"
         if first["graded"] < first["planned"]:

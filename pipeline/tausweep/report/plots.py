@@ -223,9 +223,12 @@ def plot_tasks(rates: pl.DataFrame, *, title: str = "", note: str = "") -> Plot:
         for row in tasks.head(width).to_dicts()
     ] * (width <= 60)
     below = 0.055 * max(map(len, ids), default=0)
-    figure, [axes] = start(
-        10.4, 1.45 + below + height * (0.24 if height < 30 else 0.125), title, note
-    )
+    inches = 0.15 + height * (0.24 if height < 30 else 0.125)
+    figure, _ = start(10.4, 1.0 + below + inches, title, note, panels=0)
+    places = ".K;MM"
+    panels = figure.subplot_mosaic(places, height_ratios=[0.1, inches], width_ratios=[2, 1])
+    axes, key = panels["M"], panels["K"]
+    figure.set_layout_engine("constrained", hspace=0, h_pad=0.05)
     colors = LinearSegmentedColormap.from_list("", ["#b5341f", "#f6e8c3", "#1f63a8"]).with_extremes(
         bad="white"
     )
@@ -235,14 +238,6 @@ def plot_tasks(rates: pl.DataFrame, *, title: str = "", note: str = "") -> Plot:
     axes.set_xticks(range(len(ids)), ids, rotation=90, fontsize=7)
     axes.set_xlabel(f"{tasks.height:,} tasks, from easiest to hardest (white: not graded)")
     axes.grid(False)
-    key = axes.inset_axes(
-        (
-            0.7,
-            1 + 0.08 / (inches := height * (0.24 if height < 30 else 0.125) + 0.3),
-            0.3,
-            0.1 / inches,
-        )
-    )
     bar = figure.colorbar(
         drawn, cax=key, orientation="horizontal", ticks=[0, 0.5, 1], ticklocation="top"
     )

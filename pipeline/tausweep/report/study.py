@@ -149,9 +149,11 @@ class Study:
     @cached_property
     def effects_within_agents(self) -> pl.DataFrame:
         others = [factor for factor in self.factors if factor != "agent"]
-        return self._contrasts(
+        table = self._contrasts(
             "effects_within_agents", others * ("agent" in self.factors), ["agent"]
         )
+        self.remarks.pop("effects_within_agents", None)  # those on the main effects say it
+        return table
 
     def _on_full_design(
         self, part: str, factors: list[str], work: Callable[[Design], pl.DataFrame]

@@ -104,9 +104,9 @@ class Run:
                     yield pl.DataFrame(pa.Table.from_batches(held))
                     held, rows = [], 0
         # With no episode at all, callers still get the columns.
-        yield pl.DataFrame(
-            pa.Table.from_batches(held) if held else PARTED["episodes"].empty_table()
-        )
+        top = list(dict.fromkeys(name.partition(".")[0] for name in columns))
+        none = PARTED["episodes"].empty_table().select(top)
+        yield pl.DataFrame(pa.Table.from_batches(held) if held else none)
 
     def _scan(self, table: str, files: list[Path] | None = None) -> pl.LazyFrame:
         listed = parts.list_parts(self.path / table) if files is None else files

@@ -77,7 +77,7 @@ class Index:
         columns = ["messages.content", "messages.tool_calls.name", "messages.tool_calls.arguments"]
         messages = pl.DataFrame(pq.ParquetFile(self.run.path / part).read(leaves(columns)))
         messages = messages.with_row_index("row").explode("messages").unnest("messages")
-        calls = messages.explode("tool_calls").unnest("tool_calls")
+        calls = messages.explode("tool_calls", empty_as_null=True).unnest("tool_calls")
         said = pl.concat_str("content", "name", "arguments", separator=" ", ignore_nulls=True)
         hits = calls.filter(said.str.to_lowercase().str.contains(text.lower(), literal=True))
         return hits.select("row", part=pl.lit(part))

@@ -1,0 +1,57 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import tausweep
+from tausweep.job.load import validate_job
+from tests.support.sweeps import command, standin_job, sweep, write_job
+
+
+def test_plan_calls_nothing_and_states_what_it_assumes(provider):
+    job = provider.job(trials=4, limits={"agent": {"rpm": 100}}, budget_usd=1)
+    job |= {
+        "benchmarks": {"demo": {"source": "builtin", "num_tasks": 50}},
+        "judge": provider.model("judge"),
+    }
+    job["reasoning"] = {effort: {"reasoning_effort": effort} for effort in ("low", "high")}
+    done = command("plan", write_job(job))
+    assert 'agent: openai/agent reasoning_effort="high" temperature=0.0' in done.stdout
+    for said in (
+        "2 cells, 400 episodes",
+        "over the budget",
+        "Assumed use",
+        "below ±9.6",
+        "set by limits.agent.rpm",
+    ):
+        assert said in done.stdout
+    found = json.loads(command("plan", "job.yaml", "--json").stdout)
+    assert found["seconds"] == pytest.approx(400 * 14 / 100 * 60, rel=0.02)
+    low, high = (cell["cost_usd"] for cell in found["cells"])
+    assert high - low == pytest.approx(200 * 14 * 1300 * 10 / 1e6)
+    assert found["cost_usd"] == pytest.approx(low + high)
+    assert (provider.seen, [path.name for path in Path().iterdir()]) == ([], ["job.yaml"])
+
+    del job["users"]["u"]["price"], job["budget_usd"]
+    assert "no price is known for openai/user" in command("plan", write_job(job)).stdout
+    assert command("plan", write_job(job | {"trails": 1})).returncode == 2
+
+
+def test_a_pilot_predicts_a_larger_run_at_new_prices(ray):
+    job = standin_job(
+        tasks=20, trials=2, reasoning={e: {"reasoning_effort": e} for e in ("low", "high")}
+    )
+    pilot = sweep(job, "pilot")
+    job |= {"trials": 6, "seed": 1}
+    job["agents"]["noisy"]["price"] = {"input": 5, "output": 30}
+    forecast, run = tausweep.plan(validate_job(job), pilot), sweep(job)
+    spend = tausweep.spend(run, "reasoning").sort("reasoning")
+    assert forecast.calls == pytest.approx(spend["calls"].sum(), rel=0.05)
+    assert forecast.cells.sort("reasoning")["cost_usd"].to_list() == pytest.approx(
+        spend["cost_usd"].to_list(), rel=0.1
+    )
+    seen = tausweep.pass_k(run, "reasoning", "fixed", k=1)
+    assert forecast.precision["fixed"].item() == pytest.approx(
+        (seen["high"] - seen["low"]).mean() / 2, rel=0.25
+    )
+    assert "Assumed use" not in " ".join(forecast.assumptions)
