@@ -32,5 +32,5 @@ $(BIN)/python:
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into .venv. The first time takes a few minutes."
-	$(INSTALL) ".[dev,tau2,checkout]"
+	$(INSTALL) ".[dev,tau2,checkout,cluster]"
 	@touch $@ .venv/installed

@@ -3,8 +3,10 @@ import os
 import pytest
 from hypothesis import settings
 
+from tausweep.benchmarks.apart import apart
 from tausweep.cluster.embedded import ray_running
 from tests.support.provider import Provider
+from tests.support.shared import FIXTURE
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -36,3 +38,19 @@ def provider():
 def pytest_collection_modifyitems(items):
     """The longest tests start first, so that they do not run alone at the end."""
     items.sort(key=lambda item: item.path.name != "test_crashes.py")
+
+
+@pytest.fixture(autouse=True)
+def _fixture_domain_in_this_process(monkeypatch):
+    """Hundreds of jobs name it, and a fresh interpreter for each would add minutes."""
+
+    def read(function, benchmarks, modes):
+        alone = all(entry.source == FIXTURE for entry in benchmarks.values())
+        return function(benchmarks, modes) if alone else apart(function, benchmarks, modes)
+
+    def check(function, wanted, parcels):
+        if [str(plugin) for plugin in parcels] != [FIXTURE]:
+            apart(function, wanted, parcels)
+
+    monkeypatch.setattr("tausweep.benchmarks.catalog.apart", read)
+    monkeypatch.setattr("tausweep.sweep.plugging.apart", check)

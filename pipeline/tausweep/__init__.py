@@ -1,6 +1,6 @@
 """Large sweeps of τ-bench-style trials, with pass^k, intervals and cost.
 
-The names in `__all__` are the public interface. Every module below is private.
+The names in `__all__` are the public interface. Every module below but `plugin` is private.
 """
 
 from importlib import import_module

@@ -11,7 +11,7 @@ import tausweep
 from tausweep.benchmarks.catalog import read_catalog
 from tausweep.job.load import validate_job
 from tests.support.provider import calls, script
-from tests.support.shared import source
+from tests.support.shared import FIXTURE, source
 from tests.support.sweeps import cli, standin_job, sweep, write_job
 
 
@@ -52,7 +52,7 @@ def fork(tmp_path):
 def test_several_releases_run_in_one_sweep(ray, fork):
     others = {
         "t2": {"source": "installed", "domains": ["mock"]},
-        "own": {"source": "builtin", "num_tasks": 2},
+        "own": {"source": FIXTURE, "num_tasks": 2},
     }
     run = sweep(
         standin_job(benchmarks={"fork": fork, **others}, agents={"o": {"model": "standin/oracle"}})

@@ -120,7 +120,7 @@ def test_a_local_run_stays_on_loopback_and_leaves_home_alone(provider, tmp_path)
     """With upstream's flags, and both transports: OpenAI's own names go through LiteLLM."""
     provider.models["gpt-4.1"] = provider.models["agent"]
     where = json.dumps({"api_base": provider.url})
-    flags = ["--source", "builtin", "--domain", "broadband", "--task-ids", "port-1", "cable-2"]
+    flags = ["--source", "builtin", "--domain", "broadband", "--num-tasks", "2"]
     flags += ["--agent-llm", "openai/gpt-4.1", "--agent-llm-args", where, "--workers", "1"]
     flags += ["--user-llm", "openai/user", "--user-llm-args", where, "-o", "run"]
     trace = ["strace", "-f", "-qq", "--seccomp-bpf", "-o", "trace"]

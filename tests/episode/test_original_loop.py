@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import pytest
+from fixture_domain.host import Broadband
 
-from tausweep.benchmarks.builtin.host import Broadband
 from tests.support.provider import calls, script
 from tests.support.sweeps import play
 

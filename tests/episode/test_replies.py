@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.provider import calls, error, script
+from tests.support.shared import FIXTURE
 from tests.support.sweeps import play
 
 RESET = ("reset_port", {"account_id": "A7154"})
@@ -71,7 +72,7 @@ def test_only_blank_and_repeated_ids_are_renamed(provider):
 
 
 def billing_job(provider, **fields):
-    task = {"demo": {"source": "builtin", "task_ids": ["unpaid-0"]}}
+    task = {"demo": {"source": FIXTURE, "task_ids": ["unpaid-0"]}}
     charge = ("1", "charge_card", {"account_id": "A7041", "amount_usd": 78})
     restore = ("2", "restore_service", {"account_id": "A7041"})
     agent_says(provider, calls(charge, restore, content="You owe $78."), "Fixed.")
@@ -116,7 +117,8 @@ def test_each_check_fails_for_its_own_cause(provider, steps, failed):
     ]
     agent_says(provider, *replies, "Bye.")
     row = only(play(job))
-    assert (row["reward"], {c["kind"] for c in row["checks"] if not c["passed"]}) == (0, failed)
+    unmet = {c["kind"] for c in row["checks"] if not c["passed"] and c["kind"] != "write"}
+    assert (row["reward"], unmet) == (0, failed)
 
 
 @pytest.mark.parametrize(
@@ -195,7 +197,7 @@ def test_half_a_surrogate_pair_breaks_nothing(provider):
 
 def test_a_customer_who_confirms_and_hangs_up_is_flagged(provider):
     provider.models["agent"] = lambda body: "Shall I reset the port?"
-    assert only(play(provider.job()))["flags"] == []
+    assert only(play(provider.job()))["flags"] == ["left_unanswered"]
     provider.models["user"] = script("Help.", "Yes, please. ###STOP###")
     row = only(play(provider.job()))
     assert (row["termination_reason"], row["flags"]) == ("user_stop", ["confirmed_and_hung_up"])

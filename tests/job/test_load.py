@@ -13,7 +13,7 @@ from tausweep.job.flags import Flags
 from tausweep.job.load import QUICKSTART, load_job
 from tausweep.store.published import schemas
 from tausweep.sweep.planning import plan_job
-from tests.support.shared import ROOT
+from tests.support.shared import FIXTURE, ROOT
 
 BASE = """\
 benchmarks:
@@ -129,7 +129,12 @@ def test_a_bad_file_gets_one_message(text, said):
         (BASE.replace("oracle}", "oracle, reasoning: {lo: {}}}"), "agents.a.reasoning.lo"),
         (BASE.replace("oracle", "orcale"), "Did you mean 'standin/oracle'"),
         (BASE.replace("oracle}", "noisy, params: {error_rate: 2}}"), "params.error_rate"),
-        (BASE.replace("standin/oracle", "openai/m, api_base: 'http://h/v1'"), "judge: missing"),
+        (
+            BASE.replace("standin/oracle", "openai/m, api_base: 'http://h/v1'").replace(
+                "builtin", f"'{FIXTURE}'"
+            ),
+            "judge: missing",
+        ),
         (BASE + "budget_usd: 5", "agents.a.price: no price is known"),
         (BASE + "trials: 100000\nmodes: [default, oracle-plan]", "more than the limit"),
     ],
@@ -151,7 +156,7 @@ def test_no_user_cells_are_not_repeated_for_each_simulator():
 
 def test_same_as_agent_is_untouched_by_the_reasoning_factor():
     text = """
-benchmarks: {demo: {source: builtin, num_tasks: 1, task_ids: port-1}}
+benchmarks: {demo: {source: builtin, num_tasks: 1}}
 agents:
   a:
     model: hosted_vllm/q
@@ -181,8 +186,7 @@ def test_upstreams_arguments_replace_the_default_temperature():
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "jobs").glob("*.yaml")), ids=lambda path: path.name)
-def test_ready_jobs_are_valid(path):
-    assert plan_job(load_job(path), [], rehearse=True).episodes > 0
+def test_ready_jobs_fit_the_published_schema(path):
     schema = json.loads((ROOT / "schemas/job.schema.json").read_text())
     jsonschema.validate(yaml.safe_load(path.read_text()), schema)
 

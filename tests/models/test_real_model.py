@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.support.shared import FIXTURE
 from tests.support.sweeps import sweep
 
 URL = os.environ.get("TAUSWEEP_TEST_SERVER")
@@ -17,7 +18,7 @@ def test_a_real_models_episodes_are_recorded_and_graded(ray, transport):
     run = sweep(
         {
             "benchmarks": {
-                "demo": {"source": "builtin", "task_ids": ["port-1", "cable-2", "wifi-0"]}
+                "demo": {"source": FIXTURE, "task_ids": ["port-1", "cable-2", "wifi-0"]}
             },
             "agents": {"small": model | {"params": {"max_tokens": 40}}},
             "users": {"self": {"same_as": "agent"}},

@@ -13,7 +13,7 @@ from tausweep.store.schema import TRIAL_KEY
 from tests.support import upstream
 from tests.support.provider import calls, error, script
 from tests.support.results import imported
-from tests.support.shared import read_results, replaying, results, shared, source
+from tests.support.shared import FIXTURE, read_results, replaying, results, shared, source
 from tests.support.sweeps import cli, standin_job, sweep
 
 LOAD = (
@@ -73,7 +73,7 @@ def test_upstream_opens_our_runs_and_they_come_back_whole(ray, provider, variabl
     provider.models["agent"] = lambda body: talk(body) if body["seed"] == 626729 else overflow
     benchmarks = {
         "t": {"source": place, "domains": ["telecom"], "num_tasks": 2},
-        "own": {"source": "builtin", "task_ids": ["port-1"]},
+        "own": {"source": FIXTURE, "task_ids": ["port-1"]},
     }
     run = sweep(provider.job(benchmarks=benchmarks, trials=2, addenda={"x/y": {"agent": "Hm."}}))
     with pytest.raises(tausweep.InputError, match="--where benchmark=LABEL"):

@@ -6,6 +6,8 @@ import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.shared import FIXTURE
+
 USAGE = {"prompt_tokens": 1000, "completion_tokens": 100}
 
 
@@ -97,7 +99,7 @@ class Provider(ThreadingHTTPServer):
 
     def job(self, **fields):
         return {
-            "benchmarks": {"demo": {"source": "builtin", "task_ids": ["port-1"]}},
+            "benchmarks": {"demo": {"source": FIXTURE, "task_ids": ["port-1"]}},
             "agents": {"a": self.model("agent")},
             "users": {"u": self.model("user")},
         } | fields

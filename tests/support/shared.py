@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+FIXTURE = f"{ROOT}/tests/support/fixture_domain.host:Fixture"
 SHARED = ROOT.parent / "shared"
 
 

@@ -8,6 +8,7 @@ import logging
 import subprocess
 import sys
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -19,6 +20,7 @@ from tausweep.job.load import validate_job
 from tausweep.models.local import local_gateway
 from tausweep.store.schema import TRIAL_KEY
 from tausweep.sweep.planning import plan_job
+from tests.support.shared import FIXTURE
 
 COMMAND = [sys.executable, "-m", "tausweep"]
 
@@ -26,7 +28,7 @@ COMMAND = [sys.executable, "-m", "tausweep"]
 def standin_job(tasks=4, **fields):
     price = {"input": 2, "output": 8}
     return {
-        "benchmarks": {"demo": {"source": "builtin", "num_tasks": tasks}},
+        "benchmarks": {"demo": {"source": FIXTURE, "num_tasks": tasks}},
         "agents": {"noisy": {"model": "standin/noisy", "price": price}},
         "users": {"u": {"model": "standin/user", "price": price}},
         "judge": {"model": "standin/judge", "price": price},
@@ -80,6 +82,7 @@ def play(job, cached=()):
     Returns the rows by table. `cached` takes the replies of an earlier call.
     """
     plan = plan_job(validate_job(job), [Path.cwd()])
+    plan = replace(plan, parcels={})  # the fixture domain is imported from where it is
     replies = defaultdict(dict)
     for row in cached:
         if row["reply"]:
@@ -89,7 +92,7 @@ def play(job, cached=()):
 
 async def _play(plan, replies):
     async with local_gateway(plan.gateway) as gateway:
-        player = Player(plan, plan.cells[0].listing.source, gateway)
+        player = Player(plan, plan.cells[0].listing.source, gateway, Path("unpacked"))
         episodes = [
             Episode(player, Assignment(Ticket(number, task_id, trial), replies[task_id, trial]))
             for number, cell in enumerate(plan.cells)

@@ -16,8 +16,8 @@ from tausweep.report.findings import run_notes
 from tausweep.report.sections import tables_of
 from tausweep.report.study import Study
 from tests.support.provider import Http, completion, error, script
-from tests.support.shared import replaying, source
-from tests.support.sweeps import outcomes, standin_job, sweep
+from tests.support.shared import FIXTURE, replaying, source
+from tests.support.sweeps import command, outcomes, standin_job, sweep
 
 pytestmark = pytest.mark.usefixtures("ray")
 FIX = {
@@ -72,6 +72,7 @@ def test_a_broken_models_cells_stop_and_the_others_go_on(
     assert "openai/broken" in status.stops[0]
     assert ("Check THE_KEY" in status.stops[0]) == (reason == "unauthorized")
     stored = [pl.read_parquet(part).write_json() for part in Path("run/failures").glob("*.parquet")]
+    command("report", "run")
     stored += [Path("run", name).read_text() for name in ("manifest.json", "report.html")]
     assert "sekrit" not in caplog.text + "".join(stored)
     agents["b"] = provider.model("agent")  # with no graded episode, the label is free to change
@@ -89,7 +90,7 @@ def test_the_ledger_holds_every_role_and_abandoned_attempts_across_a_resume(prov
         costing(1, "Hi."), completion("###STOP###", {"prompt_tokens": 1e-9})
     )
     provider.models["judge"] = lambda body: costing(2, verdict)
-    task = {"demo": {"source": "builtin", "task_ids": ["unpaid-0"]}}
+    task = {"demo": {"source": FIXTURE, "task_ids": ["unpaid-0"]}}
     job = provider.job(benchmarks=task, judge=provider.model("judge"))
     assert status_of(sweep(job)).spend_usd == pytest.approx(0.02)
     for _ in range(2):

@@ -16,6 +16,7 @@ import tausweep
 from tausweep.analysis.status import status_of
 from tausweep.errors import RunError
 from tausweep.store.schema import TRIAL_KEY
+from tests.support.ports import wait_until
 from tests.support.shared import replaying, source
 from tests.support.sweeps import COMMAND, cli, outcomes, standin_job, sweep, write_job
 
@@ -27,15 +28,6 @@ def workers(pid=None):
         with contextlib.suppress(psutil.Error):
             if "".join(process.cmdline()).startswith("ray::Worker"):
                 found.append(process)
-    return found
-
-
-def wait_until(condition, driver=None):
-    deadline = time.monotonic() + 120
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        assert driver is None or driver.poll() is None, "the run ended too soon"
-        time.sleep(0.05)
     return found
 
 

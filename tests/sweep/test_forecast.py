@@ -5,13 +5,14 @@ import pytest
 
 import tausweep
 from tausweep.job.load import validate_job
+from tests.support.shared import FIXTURE
 from tests.support.sweeps import command, standin_job, sweep, write_job
 
 
 def test_plan_calls_nothing_and_states_what_it_assumes(provider):
     job = provider.job(trials=4, limits={"agent": {"rpm": 100}}, budget_usd=1)
     job |= {
-        "benchmarks": {"demo": {"source": "builtin", "num_tasks": 50}},
+        "benchmarks": {"demo": {"source": FIXTURE, "num_tasks": 50}},
         "judge": provider.model("judge"),
     }
     job["reasoning"] = {effort: {"reasoning_effort": effort} for effort in ("low", "high")}

@@ -1,18 +1,14 @@
 """Decides which cells and tasks a contrast compares, and with what weights."""
 
-import json
-from collections import Counter
 from collections.abc import Sequence
 
 import polars as pl
 
-from tausweep.analysis.outcomes import RUN, SETTINGS, present, with_attributes
+from tausweep.analysis.outcomes import RUN, SETTINGS, present
 from tausweep.analysis.passk import with_terms
 from tausweep.errors import InputError, suggest
 from tausweep.job.cells import FACTORS, NO_USER
 from tausweep.store.schema import TASK
-
-TWIN = "twin"  # the attribute that the variants of one task share
 
 
 def without_user(counts: pl.DataFrame) -> pl.Expr:
@@ -41,7 +37,10 @@ def across(counts: pl.DataFrame, factors: Sequence[str]) -> pl.DataFrame:
                 "they cannot be paired. Leave it out, or group by benchmark instead."
             )
         if factor not in (RUN, *FACTORS) and _has_attribute(counts, factor):
-            counts = _twins(counts, factor)
+            raise InputError(
+                f"factor: a task has only one {factor}, so its levels cannot be paired. "
+                f"Group by {factor} instead."
+            )
     return counts.with_columns(pl.col(factors).cast(pl.String).fill_null("null"))
 
 
@@ -54,26 +53,6 @@ def _original(counts: pl.DataFrame) -> pl.Series:
 def _has_attribute(counts: pl.DataFrame, name: str) -> bool:
     texts = counts.get_column("attributes", default=pl.Series([], dtype=pl.String)).unique()
     return texts.str.contains(f'"{name}":', literal=True).any()
-
-
-def twin_factors(counts: pl.DataFrame) -> list[str]:
-    """The attributes in which twins differ."""
-    if not _has_attribute(counts, TWIN):
-        return []
-    tasks = [json.loads(text) for text in counts["attributes"].unique().drop_nulls()]
-    values = {(t[TWIN], name, json.dumps(t[name])) for t in tasks if TWIN in t for name in t}
-    return sorted({name for (_, name), n in Counter(v[:2] for v in values).items() if n > 1})
-
-
-def _twins(counts: pl.DataFrame, attribute: str) -> pl.DataFrame:
-    if _has_attribute(counts, TWIN):
-        twins = with_attributes(counts, [TWIN]).drop_nulls(TWIN).with_columns(task_id=TWIN)
-        if not twins.select(present(twins, [*TASK, *SETTINGS, attribute])).is_duplicated().any():
-            return twins
-    raise InputError(
-        f"factor: a task has only one {attribute}, so its levels cannot be paired. "
-        f"Group by {attribute} instead."
-    )
 
 
 def choose_baseline(counts: pl.DataFrame, factor: str, baseline: object) -> str:

@@ -2,9 +2,11 @@
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from tausweep.errors import InputError
@@ -22,12 +24,22 @@ def apart(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         check=False,
     )
     if done.returncode:
-        last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise InputError(f"source: its code failed: {last or f'exit status {done.returncode}'}")
+        errors = done.stderr.decode(errors="replace")
+        last = errors.strip().rpartition("\n")[2]
+        last = last or f"exit status {done.returncode}"
+        raise InputError(f"source: its code failed: {last}{_own_line(errors)}")
     answer: T | InputError = pickle.loads(done.stdout)
     if isinstance(answer, InputError):
         raise answer
     return answer
+
+
+def _own_line(trace: str) -> str:
+    """The last place in a traceback that is neither ours nor a library's."""
+    others = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix, "<")
+    places = re.findall(r'File "(.+)", line (\d+)', trace)
+    own = [f" ({file}, line {line})" for file, line in places if not file.startswith(others)]
+    return own[-1] if own else ""
 
 
 def _serve() -> None:

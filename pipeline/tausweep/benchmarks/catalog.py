@@ -65,12 +65,13 @@ def select_tasks(
     if not names:
         raise InputError(f"domains: missing. Add a list from: {', '.join(source.domains())}.")
     domains = {name: open_domain(source, name, entry.options, grading_only) for name in names}
-    offered = {name: domain.tasks(entry.split) for name, domain in domains.items()}
+    offered = {name: domain.offer(entry) for name, domain in domains.items()}
     ids = dict.fromkeys(task.id for tasks in offered.values() for task in tasks)
     for wanted in entry.task_ids or []:
         if wanted not in ids:
             split = f"split {entry.split!r}" if entry.split else "the default split"
-            raise InputError(f"task_ids: no task {wanted!r} in {split}. {suggest(wanted, ids)}")
+            known = ids or [t.id for d in domains.values() for t in d.tasks(entry.split)]
+            raise InputError(f"task_ids: no task {wanted!r} in {split}. {suggest(wanted, known)}")
     chosen = set(entry.task_ids or ids)
     for name, domain in domains.items():
         tasks = [task for task in offered[name] if task.id in chosen][: entry.num_tasks]

@@ -1,5 +1,7 @@
 """A copy-on-write view of a large database, so that an episode copies only what it touches."""
 
+import itertools
+import operator
 import pickle
 from collections.abc import Mapping
 from typing import Any
@@ -61,9 +63,12 @@ class Table(dict[Any, Any]):
 
     def touched(self) -> set[Any]:
         """The keys whose records may differ from the shared ones."""
-        shared = self.shared
-        own = {key for key, record in super().items() if record is not shared.get(key, _ABSENT)}
-        return own | (shared.keys() - self.keys())
+        shared, keys = self.shared, self.keys()
+        # Without a loop in Python, which over thousands of records was a tenth of an episode.
+        theirs = map(shared.get, keys, itertools.repeat(_ABSENT))
+        own = set(itertools.compress(keys, map(operator.is_not, super().values(), theirs)))
+        added = sum(key not in shared for key in own)
+        return own if len(self) - added == len(shared) else own | (shared.keys() - keys)
 
 
 def touched_records(first: Any, second: Any) -> tuple[Any, Any]:

@@ -7,6 +7,7 @@ from typing import Protocol
 from tausweep.episode.ports import Environment, Models
 from tausweep.episode.task import Rules, Scene, Task
 from tausweep.episode.transcript import Json
+from tausweep.job import schema
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,14 @@ class Domain(Protocol):
 
     def tasks(self, split: str | None) -> list[Task]:
         """The tasks of a split, or of the source's default one."""
+
+    def offer(self, entry: schema.Benchmark) -> list[Task]:
+        """The tasks that a job picks from. A generator makes only those that are asked for."""
+        return self.tasks(entry.split)
+
+    def find(self, task_id: str) -> Task | None:
+        """A task that `every_task` does not list, since it is made on demand."""
+        return None
 
     def every_task(self) -> list[Task]:
         """The tasks of all splits, where their ids tell them apart."""

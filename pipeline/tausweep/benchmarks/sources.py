@@ -1,19 +1,27 @@
 """Opens the benchmark that a job's `source` names."""
 
+import hashlib
 import importlib.util
 from pathlib import Path
 
-from tausweep.benchmarks.builtin.host import Builtin
+from tausweep.benchmarks.builtin.domain import REVISION, Broadband
+from tausweep.benchmarks.kit.domain import Domain
+from tausweep.benchmarks.kit.host import Kit
 from tausweep.benchmarks.protocol import Benchmark
 from tausweep.benchmarks.tau1.host import Tau1
 from tausweep.benchmarks.tau2.host import Tau2
 from tausweep.errors import InputError
+from tausweep.job.plugins import REFERENCE, Plugin
 
 
 def open_source(source: str) -> Benchmark:
     """Upstream's releases share a package name, so a process can open only one of them."""
     if source == "builtin":
-        return Builtin()
+        return Kit(
+            Broadband, {"family": "builtin", "name": "builtin", "version": REVISION}, REVISION
+        )
+    if REFERENCE.fullmatch(source):
+        return _open_plugin(Plugin.read(source))
     if source == "installed":
         spec = importlib.util.find_spec("tau2")
         folders = spec and spec.submodule_search_locations
@@ -29,4 +37,20 @@ def open_source(source: str) -> Benchmark:
     if (root / "tau_bench/envs").is_dir():
         return Tau1(root)
     problem = "is not a checkout of tau2-bench or tau-bench" if root.exists() else "does not exist"
-    raise InputError(f"source: {root} {problem}. Give a checkout's path, `installed` or `builtin`.")
+    raise InputError(
+        f"source: {root} {problem}. Give a checkout's path, `installed`, `builtin` or module:Class."
+    )
+
+
+def _open_plugin(plugin: Plugin) -> Benchmark:
+    try:
+        kind = plugin.load()
+    except InputError as error:
+        raise InputError(f"source: {error}") from None
+    if issubclass(kind, Domain):
+        digest = hashlib.sha256(str(plugin.parcel().digests()).encode()).hexdigest()[:16]
+        return Kit(kind, {"family": "plugin", "name": plugin.short}, digest)
+    if Benchmark not in kind.__mro__:
+        raise InputError(f"source: {plugin.name} must derive from tausweep.plugin.Domain.")
+    benchmark: Benchmark = kind()
+    return benchmark

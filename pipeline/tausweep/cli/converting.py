@@ -51,7 +51,8 @@ def regrade(
     directory: RunDirectory,
     output: NewRun,
     source: Annotated[
-        str | None, typer.Option(help="A checkout, installed or builtin. Default: the job's.")
+        str | None,
+        typer.Option(help="A checkout, installed, builtin or module:Class. Default: the job's."),
     ] = None,
     fresh_tasks: Annotated[
         bool, typer.Option("--fresh-tasks", help="Grade by the source's tasks.")

@@ -42,8 +42,9 @@ def run(
     max_concurrency: Annotated[int | None, typer.Option(min=1, help="Episodes in flight.")] = None,
     address: Annotated[str | None, typer.Option(help="A Ray cluster to run on.")] = None,
     metrics_port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="Serve Prometheus metrics on loopback.")
+        int | None, typer.Option(min=1, max=65535, help="Serve Prometheus metrics.")
     ] = None,
+    metrics_host: Annotated[str, typer.Option(help="Where the metrics listen.")] = "127.0.0.1",
     only: Annotated[
         list[str] | None, typer.Option(metavar="FACTOR=LABEL", help="Run these cells now.")
     ] = None,
@@ -87,6 +88,7 @@ def run(
             max_concurrency=max_concurrency,
             address=address,
             metrics_port=metrics_port,
+            metrics_host=metrics_host,
             only=read_levels(only, "--only"),
             rehearse=rehearse,
         )

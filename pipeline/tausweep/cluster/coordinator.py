@@ -56,6 +56,7 @@ class Coordinator:
         self._unpriced_before = tally.unpriced
         self._wave_began: float | None = None
         self._reports = 0
+        self._models = {endpoint.pool: endpoint.model for endpoint in plan.gateway.endpoints}
 
     def run(self, crew: Crew, interrupt: threading.Event, show: Callable[[Tally], None]) -> None:
         self.crew = crew
@@ -154,6 +155,9 @@ class Coordinator:
                 log.warning("%s: its server refuses the default %s: left out.", key, name)
                 self.manifest.left_out[key].append(name)
                 self.manifest.save(self.writer.folder)
+        for pool, traffic in report.permits.traffic.items():
+            if traffic.waits:
+                self.tally.waits.add((self._models[pool],), traffic.waits)
         self.tally.retries += report.retries
         self.tally.replayed += report.replayed
         self.limiter.receive(member.number, report.permits, time.monotonic())

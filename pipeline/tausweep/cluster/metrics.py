@@ -1,25 +1,35 @@
-"""One Prometheus endpoint for the whole sweep."""
+"""One Prometheus endpoint for the whole sweep. Its labels are roles, models and outcomes."""
 
 import contextlib
+import itertools
+import threading
+import time
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, start_http_server
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from tausweep.cluster.tally import Tally
+from tausweep.cluster.tally import BUCKETS, Durations, Tally
 from tausweep.errors import InputError
 from tausweep.models.prices import Usage
 
+LONGEST_WAIT = 65.0  # seconds, for a last scrape
 
-class _Sweep(Collector):
+
+class Sweep(Collector):
     def __init__(self, tally: Tally) -> None:
         self.tally = tally
+        self._scraped = threading.Event()
+        self._times: list[float] = []  # of the latest two scrapes
 
     def collect(self) -> Iterator[Metric]:
+        self._times = [*self._times[-1:], time.monotonic()]
+        self._scraped.set()
         tally, by = self.tally, ["role", "model"]
         episodes = CounterMetricFamily("tausweep_episodes", "Attempts ended.", labels=["outcome"])
-        for outcome, count in list(tally.outcomes.items()):
+        for outcome, count in ({"pass": 0, "fail": 0} | dict(tally.outcomes)).items():
             episodes.add_metric([outcome], count)
         calls = CounterMetricFamily("tausweep_calls", "Paid model calls.", labels=by)
         spend = CounterMetricFamily("tausweep_spend_usd", "Dollars of priced calls.", labels=by)
@@ -30,26 +40,58 @@ class _Sweep(Collector):
             for kind in Usage._fields:
                 tokens.add_metric([*labels, kind.removesuffix("_tokens")], usage[kind])
         yield from (episodes, calls, spend, tokens)
+        yield _histogram("call_latency", "Of paid calls.", by, tally.latency)
+        yield _histogram("limiter_wait", "Of requests that were paced.", ["model"], tally.waits)
         yield CounterMetricFamily("tausweep_retries", "Requests repeated.", tally.retries)
         yield CounterMetricFamily("tausweep_cache_hits", "Calls replayed.", tally.replayed)
-        yield GaugeMetricFamily("tausweep_episodes_in_flight", "Episodes running.", tally.running)
-        yield GaugeMetricFamily("tausweep_trials_planned", "Trials in the job.", tally.planned)
-        yield GaugeMetricFamily("tausweep_trials_graded", "Trials graded.", tally.graded)
+        gauges = {
+            "episodes_in_flight": ("Episodes running.", tally.running),
+            "trials_planned": ("Trials in the job.", tally.planned),
+            "trials_graded": ("Trials graded, before a resume too.", tally.graded),
+            "workers": ("Workers that are ready.", tally.workers),
+            "run_spend_usd": ("The whole ledger, before a resume too.", tally.spent),
+            "budget_usd": ("The job's budget.", tally.budget),
+        }
+        for name, (meaning, value) in gauges.items():
+            if value is not None:
+                yield GaugeMetricFamily(f"tausweep_{name}", meaning, value)
+
+    def wait_for_last_scrape(self) -> None:
+        """Let a server that has been scraping see the final counts."""
+        if len(self._times) == 2:
+            self._scraped.clear()
+            interval = self._times[1] - self._times[0]
+            due = self._times[1] + 2 * interval + 1 - time.monotonic()
+            if self._scraped.wait(min(due, LONGEST_WAIT)):
+                time.sleep(0.2)  # its answer is on the way out
+
+
+def _histogram(name: str, meaning: str, by: list[str], series: Durations) -> Metric:
+    family = HistogramMetricFamily(f"tausweep_{name}_seconds", meaning, labels=by)
+    for labels, (counts, total) in list(series.held.items()):
+        edges = [*map(str, BUCKETS), "+Inf"]
+        family.add_metric(
+            labels, list(zip(edges, itertools.accumulate(counts), strict=True)), total
+        )
+    return family
 
 
 @contextlib.contextmanager
-def serving_metrics(tally: Tally, port: int | None) -> Iterator[None]:
+def serving_metrics(tally: Tally, host: str, port: int | None) -> Iterator[Sweep]:
+    sweep = Sweep(tally)
     if port is None:
-        yield
+        yield sweep
         return
     registry = CollectorRegistry()
-    registry.register(_Sweep(tally))
+    registry.register(sweep)
     try:
-        server, _ = start_http_server(port, "127.0.0.1", registry)
+        server, _ = start_http_server(port, host, registry)
     except OSError as error:
-        raise InputError(f"--metrics-port {port}: {error.strerror}. Choose another.") from None
+        raise InputError(
+            f"--metrics-port {port} on {host}: {error.strerror}. Choose another."
+        ) from None
     with server:
         try:
-            yield
+            yield sweep
         finally:
             server.shutdown()

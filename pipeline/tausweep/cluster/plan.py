@@ -4,8 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tausweep.benchmarks.catalog import Listing
+from tausweep.episode.ports import Role
+from tausweep.episode.scaffold import Scaffold
 from tausweep.episode.task import Rules, Scene
+from tausweep.episode.transcript import Json
 from tausweep.job.cells import Cell, episode_id
+from tausweep.job.parcel import Parcel
+from tausweep.job.plugins import Plugin
 from tausweep.job.schema import Job
 from tausweep.models.gateway import GatewaySettings
 
@@ -18,6 +23,8 @@ class PlannedCell:
     addenda: Mapping[str, str]
     endpoints: Mapping[str, int]  # by role, into the gateway's endpoints
     settings: str  # as JSON: the models, parameters and limits in force
+    scaffold: Scaffold
+    plugins: Mapping[Role, tuple[Plugin, Json]]  # each with its options
 
     @property
     def setup_id(self) -> int | None:
@@ -30,7 +37,8 @@ class PlannedCell:
         return list(self.listing.scenes[self.labels.mode])
 
     def scene(self, task_id: str) -> Scene:
-        return self.listing.scenes[self.labels.mode][task_id].with_addenda(self.addenda)
+        scene = self.listing.scenes[self.labels.mode][task_id]
+        return self.scaffold.shape(scene.with_addenda(self.addenda), scene.policy)
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,8 @@ class Plan:
     job: Job
     cells: list[PlannedCell]
     gateway: GatewaySettings
-    reviewer: int | None = None  # its endpoint
+    reviewer: int | None  # its endpoint
+    parcels: Mapping[Plugin, Parcel]
 
     @property
     def episodes(self) -> int:

@@ -1,12 +1,15 @@
 """Plays one assigned episode, and writes its row."""
 
 import contextlib
+import copy
+import functools
 import time
 import traceback
 from collections import defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 
-from tausweep.benchmarks.protocol import Benchmark, Domain, Services
+from tausweep.benchmarks.protocol import Domain, Services
 from tausweep.benchmarks.sources import open_source
 from tausweep.cluster.exchange import Assignment, Ended, Ticket
 from tausweep.cluster.plan import Plan, PlannedCell
@@ -15,8 +18,10 @@ from tausweep.episode.loop import Conversation
 from tausweep.episode.ports import Environment, Ungraded
 from tausweep.episode.transcript import Json, Message, storable
 from tausweep.job.cells import episode_id, trial_seeds
+from tausweep.job.plugins import unpack_plugins
 from tausweep.models.calls import EpisodeCalls
 from tausweep.models.gateway import Caller, CallFailed, Gateway
+from tausweep.models.plugged import Plugged
 from tausweep.store import rows
 
 
@@ -28,14 +33,20 @@ def trial_columns(plan: Plan, ticket: Ticket) -> Json:
 class Player:
     """What the episodes of one worker share."""
 
-    def __init__(self, plan: Plan, source: str, gateway: Gateway) -> None:
+    def __init__(self, plan: Plan, source: str, gateway: Gateway, scratch: Path) -> None:
+        """`scratch` is where the files that came with the plan are put."""
         self.plan = plan
         self.gateway = gateway
         self.seeds = trial_seeds(plan.job.seed, plan.job.trials)
         self.prompts = rows.Prompts()
         self.rows: defaultdict[str, list[Json]] = defaultdict(list)  # by table, until collected
         self.setups: dict[int, Mapping[bytes, Json]] = {}  # cached replies that build indexes
-        benchmark: Benchmark = open_source(source)
+        moved = unpack_plugins(plan.parcels, scratch)
+        used = {plugin for cell in plan.cells for plugin, _ in cell.plugins.values()}
+        self.classes = {plugin: moved[plugin].load() for plugin in used}
+        benchmark = open_source(
+            {str(was): str(now) for was, now in moved.items()}.get(source, source)
+        )
         self.domains: dict[tuple[str, str], Domain] = {}
         for cell in plan.cells:
             if cell.listing.source == source and cell.labels[:2] not in self.domains:
@@ -90,12 +101,22 @@ class Episode:
         timeout = player.plan.job.timeouts.tool
         services = Services(self.calls, setup, timeout, player.gateway.redact.known)
         domain = player.domains[cell.labels.benchmark, cell.labels.domain]
-        with contextlib.closing(await domain.open(self.task, cell.labels.mode, services)) as world:
-            return await self._converse(world)
+        try:
+            with contextlib.closing(
+                await domain.open(self.task, cell.labels.mode, services)
+            ) as world:
+                return await self._converse(world)
+        except SystemExit as leaving:  # it would end the worker, and every episode in it
+            raise RuntimeError("a plug-in or a tool called sys.exit") from leaving
 
     async def _converse(self, environment: Environment) -> Json:
         cell, scene = self.cell, self.cell.scene(self.task.id)
-        conversation = Conversation(scene, cell.rules, environment, self.calls)
+        makers = {
+            role: functools.partial(self.player.classes[plugin], **copy.deepcopy(options))
+            for role, (plugin, options) in cell.plugins.items()
+        }
+        models = Plugged(self.calls, makers) if makers else self.calls
+        conversation = Conversation(scene, cell.rules, environment, models)
         self.messages = conversation.messages
         ending = await conversation.play()
         result = await grade(self.task, cell.rules, self.messages, ending, environment, self.calls)

@@ -6,8 +6,10 @@ import gc
 import os
 import resource
 from collections import Counter, defaultdict
+from pathlib import Path
 
 import pyarrow as pa
+import ray
 
 from tausweep.cluster.exchange import Delivery, Ended, Report
 from tausweep.cluster.plan import Plan
@@ -35,7 +37,14 @@ class Worker:
         self.urgent = asyncio.Event()
         self.permits = Permits(self._weigh_news)
         self.gateway = Gateway(plan.gateway, self.permits)
-        self.player = Player(plan, source, self.gateway)
+        context = ray.get_runtime_context()
+        scratch = Path(
+            context.get_temp_dir(),
+            context.get_session_name(),
+            "tausweep",
+            context.get_worker_id()[:16],
+        )
+        self.player = Player(plan, source, self.gateway, scratch)
         await self.player.warm_up()
         self.running: dict[asyncio.Task[Json], Episode] = {}
         self.ended: list[Ended] = []

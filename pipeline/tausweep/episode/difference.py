@@ -18,19 +18,21 @@ def check_database(expected: Any, actual: Any) -> Check:
     return Check("database", "database", not differences, differences=differences)
 
 
-def _text(value: Any) -> str:
-    return json.dumps(value, sort_keys=True, default=str)
+_text = json.JSONEncoder(sort_keys=True, default=str).encode
 
 
 def _compare(path: str, expected: Any, actual: Any) -> Iterator[Difference]:
-    wanted, found = (None if value is _ABSENT else _text(value) for value in (expected, actual))
-    if wanted == found:
-        return
     if isinstance(expected, dict) and isinstance(actual, dict):
+        if expected == actual and _text(expected) == _text(actual):
+            return
         for key in {**expected, **actual}:
             place = storable(f"{path}.{key}" if path else str(key))
             yield from _compare(place, expected.get(key, _ABSENT), actual.get(key, _ABSENT))
-    elif isinstance(expected, list) and isinstance(actual, list):
+        return
+    wanted, found = (None if value is _ABSENT else _text(value) for value in (expected, actual))
+    if wanted == found:
+        return
+    if isinstance(expected, list) and isinstance(actual, list):
         if sorted(map(_text, expected)) == sorted(map(_text, actual)):
             yield Difference(path, wanted, found, order_only=True)
         else:

@@ -8,7 +8,7 @@ from tausweep.episode.ports import (
     ToolResult,
     UnusableReply,
 )
-from tausweep.episode.task import DONE_TOOL, STOP, Rules, Scene
+from tausweep.episode.task import DONE_TOOL, STOP, THINK_TOOL, Rules, Scene
 from tausweep.episode.transcript import Message, Speaker, ToolCall, storable
 
 
@@ -105,7 +105,10 @@ class Conversation:
         asking = self.messages[-1]
         requestor: Speaker = "user" if asking.role == "user" else "assistant"
         for call in asking.tool_calls:
-            content, error = await run_tool(self.environment, requestor, call)
+            if self.rules.thinks and (requestor, call.name) == ("assistant", THINK_TOOL):
+                content, error = "" if self.rules.original else "Noted.", False
+            else:
+                content, error = await run_tool(self.environment, requestor, call)
             self.errors += error
             self.add(Message("tool", storable(content), [], call.id, requestor, error))
 

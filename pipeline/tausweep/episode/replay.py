@@ -6,6 +6,7 @@ from typing import Any
 
 from tausweep.episode.loop import run_tool
 from tausweep.episode.ports import Difference, Environment
+from tausweep.episode.task import THINK_TOOL
 from tausweep.episode.transcript import Message
 
 _EXCERPT = 200
@@ -21,7 +22,7 @@ async def replay(
     differences = []
     for turn, message in list(enumerate(messages))[start:]:
         for place, call in enumerate(message.tool_calls, turn + 1):
-            if message.role == "tool" or not replays(call.name):
+            if message.role == "tool" or call.name == THINK_TOOL or not replays(call.name):
                 continue
             now, _ = await run_tool(environment, message.role, call)
             answered = place < len(messages) and messages[place].role == "tool"

@@ -10,6 +10,12 @@ CheckKind = Literal["database", "assertion", "communicate", "action", "judge"]
 
 STOP = "###STOP###"
 DONE_TOOL = "done"
+THINK_TOOL = "think"
+
+
+def tool_schema(name: str, description: str, parameters: Json) -> Json:
+    function = {"name": name, "description": description, "parameters": parameters}
+    return {"type": "function", "function": function}
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,7 @@ class Rules:
     sends_seed: bool = True
     original: bool = False  # the original τ-bench's loop
     ending_tools: tuple[str, ...] = ()
+    thinks: bool = False  # the job gave the agent a think tool, which the loop answers itself
     params: Mapping[str, Json] = field(
         default_factory=lambda: {role: {"temperature": 0.0} for role in ("agent", "user", "judge")}
     )

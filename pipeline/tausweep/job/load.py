@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tausweep.errors import InputError, suggest
+from tausweep.job.plugins import REFERENCE, Plugin
 from tausweep.job.schema import Job
 from tausweep.job.yamlfile import Keys, read_yaml
 
@@ -59,12 +60,16 @@ def anchored(job: Job, folder: Path) -> Job:
         job.cache = (folder / job.cache.expanduser()).resolve()
     for benchmark in job.benchmarks.values():
         benchmark.source = locate_source(benchmark.source, folder)
+    for level in (*job.agents.values(), *job.users.values()):
+        level.plugin = level.plugin and str(Plugin.read(level.plugin, folder))
     return job
 
 
 def locate_source(source: str, folder: Path) -> str:
     if source in NAMED_SOURCES:
         return source
+    if REFERENCE.fullmatch(source):
+        return str(Plugin.read(source, folder))
     return str((folder / Path(source).expanduser()).resolve())
 
 

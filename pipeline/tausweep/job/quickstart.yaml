@@ -12,11 +12,11 @@ benchmarks:
 agents:
   careful:
     model: standin/noisy
-    params: {error_rate: 0.08, hints: {one step at a time: 0.6}}
+    params: {error_rate: 0.04, hints: {one step at a time: 0.6}}
     price: {input: 2.00, output: 8.00}
   hasty:
     model: standin/noisy
-    params: {error_rate: 0.25, hints: {one step at a time: 0.6}}
+    params: {error_rate: 0.12, hints: {one step at a time: 0.6}}
     price: {input: 0.40, output: 1.60}
 
 users:
@@ -25,12 +25,8 @@ users:
     price: {input: 0.40, output: 1.60}
   impatient:
     model: standin/user
-    params: {hangup_rate: 0.08}
+    params: {hangup_rate: 0.05}
     price: {input: 0.40, output: 1.60}
-
-judge:
-  model: standin/judge
-  price: {input: 0.40, output: 1.60}
 
 addenda:
   none: {}

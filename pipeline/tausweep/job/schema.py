@@ -15,6 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+from tausweep.job.plugins import REFERENCE
+
 Mode = Literal["default", "no-user", "oracle-plan"]
 Factor = Literal["benchmark", "domain", "mode", "agent", "user", "addendum", "reasoning"]
 
@@ -38,7 +40,7 @@ _SECRET_NAME = re.compile(
 )
 
 
-def _check_params(params: dict[str, JsonValue]) -> dict[str, JsonValue]:
+def check_params(params: dict[str, JsonValue]) -> dict[str, JsonValue]:
     for name, fix in _OWN_PLACE.items():
         if name in params:
             raise ValueError(f"`{name}` does not belong here: {fix}")
@@ -69,6 +71,12 @@ def _check_variable(name: str) -> str:
     return name
 
 
+def _check_plugin(text: str) -> str:
+    if not REFERENCE.fullmatch(text):
+        raise ValueError("write it as module:Class, such as my_agent:Planner")
+    return text
+
+
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
 
@@ -89,7 +97,7 @@ Label = Annotated[str, Filled]
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
 Dollars = Annotated[float, Field(ge=0)]
-Params = Annotated[dict[str, JsonValue], MayBeBlank, AfterValidator(_check_params)]
+Params = Annotated[dict[str, JsonValue], MayBeBlank, AfterValidator(check_params)]
 Levels = Annotated[dict[Factor, Annotated[list[Label], Listed]], Filled]
 Url = Annotated[str, AfterValidator(_check_url)]
 
@@ -123,11 +131,26 @@ class Model(Connection):
     model: Label
 
 
-class Agent(Model):
+class Pluggable(Section):
+    plugin: Annotated[str, AfterValidator(_check_plugin)] | None = None
+    options: Annotated[dict[str, JsonValue], MayBeBlank] = {}  # for the plug-in's constructor
+
+    @model_validator(mode="after")
+    def _options_have_a_use(self) -> Self:
+        if self.options and not self.plugin:
+            raise ValueError("`options` are for a `plugin`. A model's settings go in `params`")
+        if secret := next(filter(_SECRET_NAME.search, self.options), None):
+            raise ValueError(f"`{secret}` would store a secret with the run: read it from .env")
+        return self
+
+
+class Agent(Pluggable, Model):
     """A level of the agent factor."""
 
     reasoning: dict[Label, Params] = {}
     max_steps: Count | None = None
+    think_tool: bool | None = None
+    policy: bool = True
 
 
 class Reviewer(Model):
@@ -136,7 +159,7 @@ class Reviewer(Model):
     sample: Count | None = Field(None, description="Episodes to review, at random. Default: all.")
 
 
-class User(Connection):
+class User(Pluggable, Connection):
     """A level of the user simulator factor."""
 
     model: Label | None = None
@@ -144,14 +167,14 @@ class User(Connection):
 
     @model_validator(mode="after")
     def _one_model(self) -> Self:
-        if (self.model is None) == (self.same_as is None):
+        if (self.model and self.same_as) or not (self.model or self.same_as or self.plugin):
             raise ValueError("give either `model` or `same_as: agent`")
         if self.same_as and (others := self.model_dump(exclude_defaults=True).keys() - _SAME_AS):
             raise ValueError(f"remove `{min(others)}`: `same_as` takes it from the agent")
         return self
 
 
-_SAME_AS = {"same_as", "params"}
+_SAME_AS = {"same_as", "params", "plugin", "options"}
 
 
 class Benchmark(Section):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 import orjson
@@ -45,6 +46,7 @@ class EpisodeCalls:
         self.record = record  # receives each paid call at once, with its key and reply
         self.calls: list[Json] = []
         self._ordinal = 0
+        self._repeats: Counter[bytes] = Counter()
 
     async def complete(
         self,
@@ -53,7 +55,9 @@ class EpisodeCalls:
         tools: Sequence[Json] = (),
         tool_choice: str | None = None,
         usable: Callable[[Message], bool] | None = None,
+        params: Json | None = None,
     ) -> Message:
+        """`params` is given for a plug-in's call, and goes over the job's."""
         index = self.endpoints[role]
         endpoint = self.gateway.endpoints[index]
         body: Json = {"messages": messages}
@@ -64,6 +68,8 @@ class EpisodeCalls:
         if endpoint.sends_seed:
             body["seed"] = self.trial_seed
         body |= endpoint.params
+        if params:
+            body = {name: value for name, value in (body | params).items() if value is not None}
         if not tools:
             body.pop("parallel_tool_calls", None)  # an error without tools
 
@@ -73,22 +79,35 @@ class EpisodeCalls:
                 not usable or usable(message)
             )
 
-        self._ordinal += 1
-        message = read_message(await self._call(role, index, body, accept), endpoint.keep_reasoning)
+        request = canonical(body)
+        if params is None:
+            ordinal = self._ordinal = self._ordinal + 1
+        else:
+            # A plug-in's calls may overlap in any order, so each counts only repeats of itself.
+            self._repeats[digest := hashlib.sha256(request).digest()] += 1
+            ordinal = -self._repeats[digest]
+        reply = await self._call(role, index, body, request, ordinal, accept)
+        message = read_message(reply, endpoint.keep_reasoning)
         message.call = len(self.calls) - 1
         return message
 
     async def call_for_tool(self, use: str, body: Json, usable: Callable[[Json], bool]) -> Json:
         # A tool makes its requests at once and in no order, so they take no ordinals of their own.
         index = self.endpoints[use]
-        return await self._call("tool", index, body | self.gateway.endpoints[index].params, usable)
+        body = body | self.gateway.endpoints[index].params
+        return await self._call("tool", index, body, canonical(body), self._ordinal, usable)
 
     async def _call(
-        self, role: Role, index: int, body: Json, accept: Callable[[Json], bool]
+        self,
+        role: Role,
+        index: int,
+        body: Json,
+        request: bytes,
+        ordinal: int,
+        accept: Callable[[Json], bool],
     ) -> Json:
         endpoint = self.gateway.endpoints[index]
-        request = canonical(body)
-        key = cache_key(self.caller.seed, self._ordinal, endpoint, request)
+        key = cache_key(self.caller.seed, ordinal, endpoint, request)
         if known := self.cached.get(key):
             call = {name: value for name, value in known.items() if name != "reply"}
             if call["cost_usd"] is None and call["input_tokens"] is not None:  # priced since

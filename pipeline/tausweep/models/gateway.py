@@ -1,10 +1,11 @@
 """Sends one request to its provider: within the limits, with retries, and with failover."""
 
 import asyncio
+import functools
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import tenacity
@@ -109,6 +110,30 @@ class Gateway:
                     f"limits.{pattern}.tpm ({limit.tpm:,.0f}). Raise that limit.",
                 )
         likely = round(tokens * self._share_used[index]) or 1
+        attempt = functools.partial(self._attempt, self.quirks[index], body, likely, caller)
+        try:
+            try:
+                answer = await attempt()
+            except ProviderFault as fault:
+                answer = await self._retry(attempt, fault, caller)
+        except ProviderFault as fault:
+            said = storable(" ".join(self.redact(str(fault)).split())[:500])
+            detail = f"{endpoint.key}: {endpoint.model}: {said}"
+            if fault.kind == "context_overflow":
+                raise ContextOverflow(fault.kind, detail) from None
+            kind = "rejected" if fault.kind == "wants_user_first" else fault.kind
+            raise _failed(index, kind, detail) from None
+        self.answered[index] += 1
+        self.quirks[index].has_answered = True
+        if usage := answer.completion.usage:
+            share = (usage.input_tokens + usage.output_tokens) / max(tokens, 1)
+            self._share_used[index] += (share - self._share_used[index]) / 8
+        return answer
+
+    async def _retry(
+        self, attempt: Callable[[], Awaitable[Answer]], first: ProviderFault, caller: Caller
+    ) -> Answer:
+        """tenacity takes over at the first fault: on every call it would cost a seventh of the CPU."""
         retrying = tenacity.AsyncRetrying(
             stop=tenacity.stop_after_attempt(self.settings.attempts),
             retry=tenacity.retry_if_exception(
@@ -117,23 +142,13 @@ class Gateway:
             wait=_backoff,
             reraise=True,
         )
-        try:
-            answer: Answer = await retrying(self._attempt, self.quirks[index], body, likely, caller)
-        except ProviderFault as fault:
-            said = storable(" ".join(self.redact(str(fault)).split())[:500])
-            detail = f"{endpoint.key}: {endpoint.model}: {said}"
-            if fault.kind == "context_overflow":
-                raise ContextOverflow(fault.kind, detail) from None
-            kind = "rejected" if fault.kind == "wants_user_first" else fault.kind
-            raise _failed(index, kind, detail) from None
-        finally:
-            self.retries += retrying.statistics["attempt_number"] - 1
-        answer.retries = retrying.statistics["attempt_number"] - 1
-        self.answered[index] += 1
-        self.quirks[index].has_answered = True
-        if usage := answer.completion.usage:
-            share = (usage.input_tokens + usage.output_tokens) / max(tokens, 1)
-            self._share_used[index] += (share - self._share_used[index]) / 8
+        async for turn in retrying:
+            with turn:
+                if not (retries := turn.retry_state.attempt_number - 1):
+                    raise first
+                self.retries += 1
+                answer = await attempt()
+        answer.retries = retries
         return answer
 
     async def _attempt(self, quirks: Quirks, body: Json, tokens: int, caller: Caller) -> Answer:

@@ -35,6 +35,7 @@ class Traffic:
     throttled: int = 0
     retry_after: float | None = None
     advertised: float | None = None  # requests a second, from headers, when they show little left
+    waits: list[float] = field(default_factory=list)  # seconds, for each permit
 
 
 @dataclass
@@ -62,6 +63,7 @@ class Permits:
         ask = Ask(next(self._ids), pool, tokens, opens_episode)
         self._waiting[ask.id] = turn = asyncio.get_running_loop().create_future()
         self.batch.asks.append(ask)
+        asked_at = time.monotonic()
         self.notify()
         try:
             await asyncio.sleep(await turn)
@@ -71,6 +73,7 @@ class Permits:
         finally:
             del self._waiting[ask.id]
         self.held += 1
+        self.batch.traffic[pool].waits.append(time.monotonic() - asked_at)
         return ask.id
 
     def settle(self, permit: int, tokens: int) -> None:

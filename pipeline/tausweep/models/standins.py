@@ -68,6 +68,8 @@ class Standins:
             reply = _customer(messages, settings, request.seed)
         elif name == "judge":
             reply = _verdicts(messages, request.task)
+        elif name != "reviewer" and not request.body.get("tools"):
+            reply = {"content": "I will take one step at a time."}  # a plug-in asks it to plan
         elif name == "reviewer":
             reply = _review(json.loads(messages[-1]["content"]))
         else:
@@ -117,7 +119,7 @@ def _agent(name: str, request: Request, settings: Settings) -> Json:
 def _is_step(message: Json) -> bool:
     if calls := message.get("tool_calls"):
         return bool(calls[0]["id"].startswith("step"))
-    return bool(message["content"].startswith(("Please note: ", "Please run ")))
+    return bool((message.get("content") or "").startswith(("Please note: ", "Please run ")))
 
 
 def _customer(messages: list[Json], settings: Settings, seed: str) -> Json:
@@ -128,7 +130,7 @@ def _customer(messages: list[Json], settings: Settings, seed: str) -> Json:
         return {"content": "Done."}
     if random.Random(f"user {seed} {turn}").random() < settings.hangup_rate:
         return {"content": STOP}
-    if asked := _REQUEST.match(last["content"]):
+    if asked := _REQUEST.match(last["content"] or ""):
         return _call(turn, asked[1], json.loads(asked[2]))
     agreed = sum(message["content"] == "Yes, go ahead." for message in messages)
     leave = last["content"] == _FAREWELL or agreed >= _PATIENCE

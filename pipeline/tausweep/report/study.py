@@ -24,7 +24,7 @@ from tausweep.analysis.outcomes import (
     varying,
     with_attributes,
 )
-from tausweep.analysis.pairing import twin_factors, without_user
+from tausweep.analysis.pairing import without_user
 from tausweep.analysis.passk import any_pass_curve, curve_of
 from tausweep.analysis.ranking import FACTORS as RANKED
 from tausweep.analysis.ranking import agreement_of
@@ -137,14 +137,13 @@ class Study:
         tables = []
         for factor in factors:
             with self._remarking(part):
-                counts = with_attributes(self.counts, [factor])
-                table = contrast(counts, factor, None, 1, groups, self.scope).drop("^_.*$")
+                table = contrast(self.counts, factor, None, 1, groups, self.scope).drop("^_.*$")
                 tables.append(table.select(pl.lit(factor).alias("factor"), pl.all()))
         return with_holm(pl.concat(tables, how="diagonal")) if tables else NOTHING
 
     @cached_property
     def effects(self) -> pl.DataFrame:
-        return self._contrasts("effects", [*self.factors, *twin_factors(self.graded)], [])
+        return self._contrasts("effects", self.factors, [])
 
     @cached_property
     def effects_within_agents(self) -> pl.DataFrame:

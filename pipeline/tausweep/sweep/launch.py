@@ -41,6 +41,7 @@ def run(
     max_concurrency: int | None = None,
     address: str | None = None,
     metrics_port: int | None = None,
+    metrics_host: str = "127.0.0.1",
     only: Mapping[str, str | Sequence[str]] | None = None,
     rehearse: bool = False,
     progress: bool = True,
@@ -66,8 +67,11 @@ def run(
         with naming_the_file(job):
             _check_keys(plan, wanted)
 
-    tally = Tally(plan.episodes)
-    with serving_metrics(tally, metrics_port), RunWriter(folder, plan.job.cache) as writer:
+    tally = Tally(plan.episodes, plan.job.budget_usd)
+    with (
+        serving_metrics(tally, metrics_host, metrics_port) as metrics,
+        RunWriter(folder, plan.job.cache) as writer,
+    ):
         with naming_the_file(job):
             manifest = register(plan, writer)
         result = Run(folder)
@@ -84,6 +88,8 @@ def run(
             if manifest.status == "incomplete" and len(wanted) < len(plan.cells):
                 manifest.stops.append(Stop(reason="only", message="Only some cells were chosen."))
             manifest.save(folder)
+        if not (interrupted := any(stop.reason == "interrupted" for stop in manifest.stops)):
+            metrics.wait_for_last_scrape()
     result = Run(folder)
     if plan.job.reviewer and manifest.status == "complete":
         reviewer = plan.job.reviewer
@@ -91,7 +97,7 @@ def run(
             reviewer = Reviewer(**dict(rehearsal(reviewer, "reviewer")), sample=reviewer.sample)
         review_run(result, reviewer, {}, folders)
     write_page(Study([result]), folder / "report.html")
-    if any(stop.reason == "interrupted" for stop in manifest.stops):
+    if interrupted:
         raise KeyboardInterrupt(f"{folder} is saved. The same call resumes it.")
     if manifest.status != "complete":
         missing = status_of(result).missing_by_reason

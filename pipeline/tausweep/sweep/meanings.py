@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import polars as pl
 
 from tausweep.cluster.plan import Plan, PlannedCell
+from tausweep.episode.ports import Role
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.job.cells import FACTORS
@@ -37,14 +38,19 @@ def _settings(plan: Plan, cell: PlannedCell) -> Iterator[tuple[str, str, Any]]:
     yield "benchmark agent", "max_steps", cell.rules.max_steps
     yield "benchmark", f"benchmarks.{labels.benchmark}.options", cell.listing.options
     yield "benchmark domain", f"benchmarks.{labels.benchmark}.source", cell.listing.content_hash
-    yield "agent", f"agents.{labels.agent}", _model(models["agent"], agent)
+    yield (
+        "agent",
+        f"agents.{labels.agent}",
+        _model(models["agent"], agent) | cell.scaffold.changes() | _plugin(plan, cell, "agent"),
+    )
     effort = agent.reasoning.get(labels.reasoning, job.reasoning[labels.reasoning])
     yield "reasoning", f"reasoning.{labels.reasoning}", job.reasoning[labels.reasoning]
     yield "agent reasoning", f"agents.{labels.agent}.reasoning.{labels.reasoning}", effort
     yield "addendum domain", f"addenda.{labels.addendum}", dict(cell.addenda)
-    if "user" in models:
+    if labels.mode != "no-user":
         user = job.users[labels.user]
-        yield "user", f"users.{labels.user}", _model(user.same_as or models["user"], user)
+        simulator = _model(user.same_as or models.get("user", ""), user)
+        yield "user", f"users.{labels.user}", simulator | _plugin(plan, cell, "user")
     benchmark = job.benchmarks[labels.benchmark]
     for use in cell.listing.tool_models.keys() & models.keys():
         own = next((m for name, m in benchmark.tool_models.items() if name == use), Connection())
@@ -55,6 +61,13 @@ def _settings(plan: Plan, cell: PlannedCell) -> Iterator[tuple[str, str, Any]]:
         )
     if "judge" in models:
         yield "benchmark domain", "judge", _model(models["judge"], job.judge or Connection())
+
+
+def _plugin(plan: Plan, cell: PlannedCell, role: Role) -> Json:
+    if role not in cell.plugins:
+        return {}
+    plugin, options = cell.plugins[role]
+    return {"plugin": plugin.short, "options": options, "files": plan.parcels[plugin].digests()}
 
 
 def _model(name: str, model: Connection) -> Json:

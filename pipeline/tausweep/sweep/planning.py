@@ -10,15 +10,19 @@ import orjson
 
 from tausweep.benchmarks.catalog import Catalog, Listing, read_catalog
 from tausweep.cluster.plan import Plan, PlannedCell
+from tausweep.episode.ports import Role
+from tausweep.episode.scaffold import Scaffold
 from tausweep.episode.task import Rules
 from tausweep.errors import InputError, suggest
 from tausweep.job.cells import Cell, list_cells
-from tausweep.job.schema import Job, Model, Price
+from tausweep.job.plugins import Plugin
+from tausweep.job.schema import Agent, Job, Model, Price, User
 from tausweep.models.endpoint import STANDIN, Endpoint
 from tausweep.models.gateway import GatewaySettings
 from tausweep.models.keys import find_variables
 from tausweep.models.limiter import matches
 from tausweep.models.settings import merged, rehearsal, resolve
+from tausweep.sweep.plugging import pack_plugins
 
 log = logging.getLogger("tausweep")
 
@@ -30,6 +34,7 @@ def plan_job(job: Job, folders: Sequence[Path], rehearse: bool = False) -> Plan:
     """`folders` are where a .env file may be."""
     if job.trials > MAX_TRIALS:
         raise InputError(f"trials: more than the limit of {MAX_TRIALS:,}. Lower it.")
+    parcels = pack_plugins(job)
     catalog = read_catalog(job.benchmarks, job.modes)
     _check_references(job, catalog)
     casting = Casting(job, rehearse)
@@ -38,7 +43,7 @@ def plan_job(job: Job, folders: Sequence[Path], rehearse: bool = False) -> Plan:
         for cell in list_cells(job, {label: list(domains) for label, domains in catalog.items()})
     ]
     reviewer = casting.add("reviewer", "reviewer", job.reviewer, Rules()) if job.reviewer else None
-    plan = Plan(job, cells, casting.settings(folders), reviewer)
+    plan = Plan(job, cells, casting.settings(folders), reviewer, parcels)
     if plan.episodes > MAX_EPISODES:
         raise InputError(
             f"trials: {plan.episodes:,} episodes are more than the limit of {MAX_EPISODES:,}. "
@@ -59,15 +64,17 @@ def _plan_cell(job: Job, cell: Cell, listing: Listing, casting: "Casting") -> Pl
     thinking = agent.model_copy(update={"params": merged(agent.params, effort)})
     forced = {"tool_choice": "required"} if cell.mode == "no-user" else {}
     endpoints = {"agent": casting.add(f"agents.{cell.agent}", "agent", thinking, rules, **forced)}
+    levels: dict[Role, Agent | User] = {"agent": agent}
     if cell.mode != "no-user":
-        user = job.users[cell.user]
+        levels["user"] = user = job.users[cell.user]
         if user.same_as:
-            simulator: Model = agent.model_copy(
-                update={"params": merged(agent.params, user.params)}
-            )
-        else:
-            simulator = Model.model_validate(user.model_dump(exclude={"same_as"}))
-        endpoints["user"] = casting.add(f"users.{cell.user}", "user", simulator, rules)
+            own = agent.model_copy(update={"params": merged(agent.params, user.params)})
+            endpoints["user"] = casting.add(f"users.{cell.user}", "user", own, rules)
+        elif user.model:
+            simulator = Model.model_validate(user.model_dump(include=set(Model.model_fields)))
+            endpoints["user"] = casting.add(f"users.{cell.user}", "user", simulator, rules)
+    plugins = {r: (Plugin.read(x.plugin), x.options) for r, x in levels.items() if x.plugin}
+    scaffold = Scaffold(agent.think_tool, agent.policy)
     if judged := next((t for t in scenes if listing.tasks[t].needs_judge), None):
         endpoints["judge"] = casting.add_judge(f"task {judged} of {cell.domain}", rules)
     replaced = job.benchmarks[cell.benchmark].tool_models
@@ -79,6 +86,7 @@ def _plan_cell(job: Job, cell: Cell, listing: Listing, casting: "Casting") -> Pl
         rules,
         max_steps=agent.max_steps or job.max_steps or rules.max_steps,
         max_errors=job.max_errors or rules.max_errors,
+        thinks=bool(agent.think_tool),
     )
     addenda = job.addenda[cell.addendum].for_domain(cell.domain)
     settings = {
@@ -94,9 +102,15 @@ def _plan_cell(job: Job, cell: Cell, listing: Listing, casting: "Casting") -> Pl
             if use in endpoints
         ),
     }
-    return PlannedCell(
-        cell, listing, rules, addenda, endpoints, json.dumps(settings, sort_keys=True)
-    )
+    changes = [f"{name}: {json.dumps(value)}" for name, value in scaffold.changes().items()]
+    changes += [
+        f"{role} plug-in {p.short} {json.dumps(o) if o else ''}".strip()
+        for role, (p, o) in plugins.items()
+    ]
+    if changes:
+        settings["scaffold"] = ", ".join(changes)
+    described = json.dumps(settings, sort_keys=True)
+    return PlannedCell(cell, listing, rules, addenda, endpoints, described, scaffold, plugins)
 
 
 def _check_references(job: Job, catalog: Catalog) -> None:

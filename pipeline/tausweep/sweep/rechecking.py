@@ -72,7 +72,7 @@ class _Checker:
         self._tasks: dict[str, Task] = {}
 
     async def check(self, episode: Stored) -> Rechecked | None:
-        today = self.todays.get(episode.task_id)
+        today = self.todays.get(episode.task_id) or self.domain.find(episode.task_id)
         if episode.attributes.get("split") and self.domain.rules.original:  # ids restart in each
             split = self.domain.tasks(episode.attributes["split"])
             today = next((task for task in split if task.id == episode.task_id), None)

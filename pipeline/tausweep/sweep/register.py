@@ -5,7 +5,7 @@ import json
 import polars as pl
 
 from tausweep.cluster.backlog import plan_frame
-from tausweep.cluster.plan import Plan
+from tausweep.cluster.plan import Plan, PlannedCell
 from tausweep.errors import InputError
 from tausweep.job.cells import FACTORS
 from tausweep.store import manifest as manifests
@@ -16,7 +16,7 @@ from tausweep.store.schema import PROMPT_COLUMNS, TASK, WHOLE
 from tausweep.store.writer import RunWriter
 from tausweep.sweep.meanings import extend_meanings, meanings_of, refuse
 
-_SCENE = [*TASK, "mode", "addendum"]
+_SCENE = [*TASK, "mode", "addendum", "agent"]
 
 
 def register(plan: Plan, writer: RunWriter) -> Manifest:
@@ -81,19 +81,26 @@ def _stored(run: Run, table: str) -> pl.DataFrame:
 
 def _describe(plan: Plan) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """The plan's tasks, the prompt ids of its scenes, and the prompts."""
-    prompts, tasks, scenes = rows.Prompts(), {}, []
+    prompts, tasks = rows.Prompts(), {}
+    # Agents with one scaffold have the same prompts, which are then worked out once.
+    alike: dict[tuple[object, ...], tuple[PlannedCell, set[str]]] = {}
     for cell in plan.cells:
         prompts.add(cell.settings)
-    distinct = {(*c.labels[:3], c.labels.addendum): c for c in plan.cells}
-    for (benchmark, domain, mode, addendum), cell in distinct.items():
+        key = (*cell.labels[:3], cell.labels.addendum, cell.scaffold)
+        alike.setdefault(key, (cell, set()))[1].add(cell.labels.agent)
+    scenes, columns = [], dict.fromkeys([*_SCENE[:-1], *PROMPT_COLUMNS], pl.String)
+    for cell, agents in alike.values():
+        labels, own = cell.labels, []
         for task_id in cell.task_ids:
-            task = cell.listing.tasks[task_id]
-            tasks[benchmark, domain, task_id] = task
+            place = labels.benchmark, labels.domain, task_id
+            tasks[place] = cell.listing.tasks[task_id]
             ids = prompts.ids(cell.scene(task_id))
-            scenes.append([benchmark, domain, task_id, mode, addendum, *ids.values()])
+            own.append([*place, labels.mode, labels.addendum, *ids.values()])
+        frame = pl.DataFrame(own, columns, orient="row")
+        scenes.append(frame.join(pl.DataFrame({"agent": list(agents)}), how="cross"))
     return (
         pl.DataFrame([rows.task_row(*key[:2], task) for key, task in tasks.items()]),
-        pl.DataFrame(scenes, dict.fromkeys([*_SCENE, *PROMPT_COLUMNS], pl.String), orient="row"),
+        pl.concat(scenes),
         pl.DataFrame(prompts.rows()),
     )
 

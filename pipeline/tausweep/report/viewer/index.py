@@ -43,7 +43,7 @@ class Index:
         self._rows = pl.DataFrame()
 
     def rows(self) -> pl.DataFrame:
-        """One for each graded trial and each ungraded attempt, with the `part` and `row` it is in."""
+        """One for each graded trial and ungraded attempt, with the `part` and `row` it is in."""
         with self._lock:
             parts = {
                 f"{table}/{part.name}": part

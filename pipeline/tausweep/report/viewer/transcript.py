@@ -32,6 +32,7 @@ def indented(text: str | None) -> str:
 
 def describe(run: Run, row: Json) -> Json:
     calls = row["calls"] or []
+    ends = [message["call"] for message in row["messages"] or [] if message["call"] is not None]
     turns = [
         message
         | {
@@ -42,7 +43,7 @@ def describe(run: Run, row: Json) -> Json:
             "tool_calls": [
                 c | {"arguments": indented(c["arguments"])} for c in message["tool_calls"] or []
             ],
-            "call": calls[message["call"]] if message["call"] in range(len(calls)) else None,
+            "call": _spent(calls, message["call"], ends),
             "parts_here": False,
         }
         for message in row["messages"] or []
@@ -69,6 +70,19 @@ def describe(run: Run, row: Json) -> Json:
         if row["outcome"] != "ungraded"
         else [],
     }
+
+
+def _spent(calls: list[Json], last: int | None, ends: list[int]) -> Json | None:
+    """The sums over one turn's calls: a plug-in makes several, and so does a rejected reply."""
+    if last is None or last >= len(calls):
+        return None
+    first = max((end for end in ends if end < last), default=-1) + 1
+    own = [call for call in calls[first : last + 1] if call["role"] == calls[last]["role"]]
+    amounts = {
+        name: None if None in (each := [call[name] for call in own]) else sum(each)
+        for name in ("input_tokens", "output_tokens", "latency_s", "cost_usd")
+    }
+    return amounts | {"count": len(own), "replayed": all(call["replayed"] for call in own)}
 
 
 def mark_parting(first: Json, second: Json) -> None:

@@ -170,7 +170,7 @@ def protocol_changes(cell: Cell, settings: Json) -> list[str]:
     ]
     notable = {
         f"mode {cell.mode}": cell.mode != "default",
-        f"agent scaffold {settings.get('scaffold')}": "scaffold" in settings,
+        f"scaffold {settings.get('scaffold')}": "scaffold" in settings,
         "other models behind the retrieval tools": settings.get("own_tool_models"),
     }
     return changes + [change for change, holds in notable.items() if holds]

@@ -5,7 +5,7 @@ import uuid
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from tausweep.benchmarks.builtin import tasks as builtin
+from tausweep.benchmarks.kit import tasks as kit
 from tausweep.benchmarks.tau1 import tasks as tau1
 from tausweep.benchmarks.tau2.tasks import CHECK_KINDS
 from tausweep.episode.transcript import Json, ToolCall
@@ -18,11 +18,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 def as_tau2_task(family: str, task_id: str, definition: Json) -> Json:
     if family == "tau2":
         return definition
-    task = (
-        tau1.read_task(task_id, definition, {})
-        if family == "tau1"
-        else builtin.read_task(task_id, definition)
-    )
+    task = (tau1 if family == "tau1" else kit).read_task(task_id, definition, {})
     actions = [
         {"action_id": str(n), "requestor": a.requestor, "name": a.name, "arguments": a.arguments}
         for n, a in enumerate(task.actions)

@@ -1,11 +1,12 @@
-"""The built-in tasks: every combination of a few faults, each for several customers."""
+"""The fixture tasks: every combination of a few faults, each for several customers."""
 
 import itertools
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
-from tausweep.benchmarks.builtin import prompts
-from tausweep.benchmarks.builtin.world import WRITING, Account, World
+from fixture_domain import prompts
+from fixture_domain.world import WRITING, Account, World
+from tausweep.benchmarks.kit import tasks as kit
 from tausweep.episode.task import Action, CheckKind, Task
 from tausweep.episode.transcript import Json
 
@@ -94,15 +95,7 @@ def _task(customer: int, faults: list[str]) -> Task:
 
 
 def read_task(task_id: str, definition: Json) -> Task:
-    actions = tuple(Action(**action) for action in definition["actions"])
-    writes = sum(action.name in WRITING for action in actions)
-    return Task(
-        id=task_id,
-        definition=definition,
-        scenario=definition["scenario"],
-        basis=frozenset(definition["basis"]),
-        actions=actions,
-        facts=tuple(definition["facts"]),
-        judged=tuple(definition["judged"]),
-        attributes={"faults": len(definition["faults"]), "writes": writes},
+    writes = sum(action["name"] in WRITING for action in definition["actions"])
+    return kit.read_task(
+        task_id, definition, {"faults": len(definition["faults"]), "writes": writes}
     )

@@ -1,4 +1,4 @@
-"""Offers the built-in domain as a benchmark."""
+"""Offers the fixture domain as a benchmark."""
 
 import functools
 import inspect
@@ -9,25 +9,24 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
-from tausweep.benchmarks.builtin import prompts
-from tausweep.benchmarks.builtin.tasks import all_tasks, initial_world, read_task
-from tausweep.benchmarks.builtin.world import TOOLS, WRITING, Refused, Tool, World
-from tausweep.benchmarks.protocol import Domain, Services
+from fixture_domain import prompts
+from fixture_domain.tasks import all_tasks, initial_world, read_task
+from fixture_domain.world import TOOLS, WRITING, Refused, Tool, World
+from tausweep.benchmarks.protocol import Benchmark, Domain, Services
 from tausweep.episode.difference import check_database
 from tausweep.episode.ports import Check, Environment, ToolResult
-from tausweep.episode.task import DONE_TOOL, Rules, Scene, Task
+from tausweep.episode.task import DONE_TOOL, Rules, Scene, Task, tool_schema
 from tausweep.episode.transcript import Json, Message, Speaker
 from tausweep.errors import InputError
 
-# Raise it when a tool's behaviour changes, so that no run mixes episodes of both.
 REVISION = "1"
 
 
-class Builtin:
+class Fixture(Benchmark):
     default_domains = ("broadband",)
 
     def describe(self) -> Json:
-        return {"family": "builtin", "name": "builtin", "version": REVISION, "commit": None}
+        return {"family": "plugin", "name": "fixture", "version": REVISION, "commit": None}
 
     def domains(self) -> list[str]:
         return list(self.default_domains)
@@ -35,7 +34,7 @@ class Builtin:
     def domain(self, name: str, options: Json, grading_only: bool = False) -> Domain:
         if options:
             raise InputError(
-                f"options.{min(options)}: the built-in domain has no options. Remove it."
+                f"options.{min(options)}: the fixture domain has no options. Remove it."
             )
         return Broadband()
 
@@ -46,12 +45,12 @@ class Broadband(Domain):
     def __init__(self) -> None:
         self.schemas = {
             owner: [
-                _schema(name, tool.__doc__, _parameters(tool).model_json_schema())
+                tool_schema(name, tool.__doc__, _parameters(tool).model_json_schema())
                 for name, tool in tools.items()
             ]
             for owner, tools in TOOLS.items()
         }
-        done = _schema(DONE_TOOL, "Close the ticket.", {"type": "object", "properties": {}})
+        done = tool_schema(DONE_TOOL, "Close the ticket.", {"type": "object", "properties": {}})
         self.solo_schemas = [*self.schemas["assistant"], *self.schemas["user"], done]
 
     def content_hash(self) -> str:
@@ -59,7 +58,7 @@ class Broadband(Domain):
 
     def tasks(self, split: str | None) -> list[Task]:
         if split not in (None, "base"):
-            raise InputError(f"split: the built-in domain has no split {split!r}. Remove it.")
+            raise InputError(f"split: the fixture domain has no split {split!r}. Remove it.")
         return all_tasks()
 
     def parse(self, task_id: str, definition: Json, attributes: Json) -> Task:
@@ -148,8 +147,3 @@ def _parameters(tool: Tool) -> type[BaseModel]:
         parameter.name: (parameter.annotation, ...) for parameter in parameters
     }
     return create_model("parameters", __config__=ConfigDict(extra="forbid"), **fields)
-
-
-def _schema(name: str, description: str | None, parameters: Json) -> Json:
-    function = {"name": name, "description": description, "parameters": parameters}
-    return {"type": "function", "function": function}

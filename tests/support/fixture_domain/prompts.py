@@ -1,4 +1,4 @@
-"""Everything that the models read in the built-in domain."""
+"""Everything that the models read in the fixture domain."""
 
 GREETING = "Larkspur Broadband support. What can I do for you?"
 

@@ -1,0 +1,28 @@
+"""Random choices that are the same in every release, and on every Python."""
+
+import hashlib
+import itertools
+from collections.abc import Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Draws:
+    """Each choice is a hash of the key and its own place. Never change it: tasks rest on it."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+        self._places = itertools.count()
+
+    def number(self, low: int, high: int) -> int:
+        """A whole number from `low` to `high`, both included."""
+        digest = hashlib.sha256(f"{self._key} {next(self._places)}".encode()).digest()
+        return low + int.from_bytes(digest) % (high - low + 1)
+
+    def pick(self, choices: Sequence[T]) -> T:
+        return choices[self.number(0, len(choices) - 1)]
+
+    def shuffled(self, choices: Sequence[T]) -> list[T]:
+        left = list(choices)
+        return [left.pop(self.number(0, len(left) - 1)) for _ in choices]

@@ -1,0 +1,147 @@
+"""Offers a domain that is written with the kit as a benchmark."""
+
+import itertools
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tausweep.benchmarks import protocol
+from tausweep.benchmarks.kit import prompts
+from tausweep.benchmarks.kit.domain import Domain
+from tausweep.benchmarks.kit.generator import MAX_TASKS, Generator, Options
+from tausweep.benchmarks.kit.tasks import read_task
+from tausweep.episode.ports import Check, Environment, ToolResult
+from tausweep.episode.task import DONE_TOOL, Rules, Scene, Task, tool_schema
+from tausweep.episode.transcript import Json, Message, Speaker
+from tausweep.errors import InputError, suggest
+from tausweep.job import schema
+from tausweep.job.load import validate
+
+USUAL_TASKS = 120
+SPLITS = ("base", "all")
+
+
+class Kit:
+    def __init__(self, kind: type[Domain], release: Json, content_hash: str) -> None:
+        for needed in ("name", "policy", "intents"):
+            if not getattr(kind, needed, None):
+                raise InputError(f"source: {kind.__name__} has no `{needed}`. Give it one.")
+        self.kind = kind
+        self.release = release
+        self.content_hash = content_hash
+        self.default_domains = (kind.name,)
+
+    def describe(self) -> Json:
+        return self.release
+
+    def domains(self) -> list[str]:
+        return [self.kind.name]
+
+    def domain(self, name: str, options: Json, grading_only: bool = False) -> protocol.Domain:
+        try:
+            chosen = validate(Options, options)
+        except InputError as error:
+            raise InputError(f"options.{error}") from None
+        return _Hosted(Generator(self.kind, chosen), self.content_hash)
+
+
+class _Hosted(protocol.Domain):
+    rules = Rules()
+
+    def __init__(self, generator: Generator, content_hash: str) -> None:
+        self.generator = generator
+        self.kind = generator.kind
+        self._content_hash = content_hash
+        self.schemas = {
+            owner: [tool.schema for tool in generator.tools.values() if tool.owner == owner]
+            for owner in ("assistant", "user")
+        }
+        done = tool_schema(DONE_TOOL, "Close the ticket.", {"type": "object", "properties": {}})
+        self.solo_schemas = [*self.schemas["assistant"], *self.schemas["user"], done]
+        self.prompt = prompts.AGENT.format(policy=self.kind.policy)
+
+    def content_hash(self) -> str:
+        return self._content_hash
+
+    def tasks(self, split: str | None) -> list[Task]:
+        return self.offer(schema.Benchmark(source="kit", split=split))
+
+    def offer(self, entry: schema.Benchmark) -> list[Task]:
+        generator, seed = self.generator, self.generator.options.seed
+        if entry.split not in (None, *SPLITS):
+            raise InputError(f"split: no split {entry.split!r}. {suggest(entry.split, SPLITS)}")
+        if entry.task_ids:
+            return list(filter(None, map(self.find, entry.task_ids)))
+        count = entry.num_tasks or (generator.combinations if entry.split == "all" else USUAL_TASKS)
+        if count > MAX_TASKS:
+            raise InputError(
+                f"num_tasks: {count:,} are more than the limit of {MAX_TASKS:,}. Lower it."
+            )
+        made = (
+            generator.every(seed)
+            if entry.split == "all"
+            else (generator.sample(n, seed) for n in range(count))
+        )
+        return [self.parse(*each, {}) for each in itertools.islice(made, count)]
+
+    def find(self, task_id: str) -> Task | None:
+        definition = self.generator.find(task_id)
+        return self.parse(task_id, definition, {}) if definition else None
+
+    def parse(self, task_id: str, definition: Json, attributes: Json) -> Task:
+        described = {name: definition[name] for name in ("intent", "persona", "details")}
+        writes = sum(self.generator.tools[step["name"]].writes for step in definition["actions"])
+        counts = {"faults": len(definition["faults"]), "writes": writes}
+        return read_task(task_id, definition, described | counts)
+
+    def database_text(self, task: Task) -> str:
+        return json.dumps(task.definition["state"])
+
+    def scene(self, task: Task, mode: str) -> Scene:
+        policy = self.kind.policy
+        if mode == "no-user":
+            prompt = prompts.SOLO_AGENT.format(policy=policy, ticket=task.definition["ticket"])
+            return Scene(prompt, policy, self.solo_schemas, None, [], [])
+        scene = Scene(
+            self.prompt,
+            policy,
+            self.schemas["assistant"],
+            prompts.USER.format(scenario=task.scenario),
+            self.schemas["user"],
+            [Message("assistant", self.kind.greeting)],
+        )
+        if mode != "oracle-plan":
+            return scene
+        whose = {"assistant": "yours", "user": "the customer's"}
+        steps = (
+            f"- {a.name} {json.dumps(a.arguments)} ({whose[a.requestor]})" for a in task.actions
+        )
+        return replace(
+            scene, agent_prompt=self.prompt + prompts.PLAN.format(steps="\n".join(steps))
+        )
+
+    async def open(self, task: Task, mode: str, services: protocol.Services) -> Environment:
+        return _World(self.generator, task, mode == "no-user")
+
+
+class _World(Environment):
+    def __init__(self, generator: Generator, task: Task, solo: bool) -> None:
+        self.generator = generator
+        self.definition = task.definition
+        self.solo = solo
+        self.world = generator.kind(json.loads(json.dumps(task.definition["state"])))
+
+    async def call(self, requestor: Speaker, name: str, arguments: Json) -> ToolResult:
+        tool = self.generator.tools.get(name)
+        if tool is None or (tool.owner != requestor and not self.solo):
+            return ToolResult(f"Error: you have no tool named {name}.", True)
+        return tool.use(self.world, arguments)
+
+    async def verify(self) -> list[Check]:
+        return self.generator.check(self.definition, self.world.state)
+
+    def writes(self, tool: str) -> bool:
+        return tool in self.generator.tools and self.generator.tools[tool].writes
+
+    def judge_request(self, messages: Sequence[Message]) -> list[Json]:
+        raise AssertionError("these tasks have no judged assertions")

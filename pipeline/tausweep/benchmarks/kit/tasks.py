@@ -1,0 +1,19 @@
+"""Reads a task of ours, or of a plug-in, from its stored definition."""
+
+from collections.abc import Mapping
+
+from tausweep.episode.task import Action, Task
+from tausweep.episode.transcript import Json
+
+
+def read_task(task_id: str, definition: Json, attributes: Mapping[str, str | int]) -> Task:
+    return Task(
+        task_id,
+        definition,
+        definition["scenario"],
+        frozenset(definition["basis"]),
+        tuple(Action(**action) for action in definition["actions"]),
+        tuple(definition.get("facts", ())),
+        tuple(definition.get("judged", ())),
+        attributes,
+    )

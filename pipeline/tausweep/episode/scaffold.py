@@ -1,0 +1,59 @@
+"""The changes to an agent's setting that labs report scores with."""
+
+import functools
+from dataclasses import replace
+from typing import NamedTuple
+
+from tausweep.episode.task import THINK_TOOL, Scene, tool_schema
+from tausweep.episode.transcript import Json
+
+_THINK = tool_schema(
+    THINK_TOOL,
+    "Plan your next steps. Nobody else reads it, and it looks nothing up and changes nothing.",
+    {"type": "object", "properties": {"thought": {"type": "string"}}, "required": ["thought"]},
+)
+_BARE_PROMPT = "You are a customer service agent."  # where the policy was the whole prompt
+
+
+class Scaffold(NamedTuple):
+    think_tool: bool | None = None  # None leaves the tools as the source has them
+    policy: bool = True
+
+    def changes(self) -> Json:
+        return {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
+
+    def shape(self, scene: Scene, policy: str) -> Scene:
+        """`policy` is the source's own. What an addendum put after it stays."""
+        if not self.policy:
+            prompt = scene.agent_prompt.replace(policy, "", 1)
+            scene = replace(
+                scene,
+                agent_prompt=prompt if prompt.strip() else _BARE_PROMPT,
+                policy=scene.policy.removeprefix(policy),
+            )
+        if self.think_tool is not None:
+            scene = replace(
+                scene, agent_tools=_with_thinking(_Same(scene.agent_tools), self.think_tool)
+            )
+        return scene
+
+
+class _Same:
+    """A list, by identity, so that scenes that share their tools go on sharing them."""
+
+    def __init__(self, tools: list[Json]) -> None:
+        self.tools = tools
+
+    def __hash__(self) -> int:
+        return id(self.tools)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.tools is self.tools
+
+
+@functools.lru_cache(maxsize=256)
+def _with_thinking(given: _Same, wanted: bool) -> list[Json]:
+    others = [tool for tool in given.tools if tool["function"]["name"] != THINK_TOOL]
+    if not wanted:
+        return others
+    return given.tools if len(others) < len(given.tools) else [*others, _THINK]
