@@ -13,8 +13,11 @@ settings.load_profile("seeded")
 
 # A developer's real keys and endpoints must never be used by a test.
 for name in list(os.environ):
-    if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")) or name == "RAY_ADDRESS":
+    if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")) or name.startswith(
+        ("AWS_", "RAY_ADDRESS")
+    ):
         del os.environ[name]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +40,7 @@ def provider():
 
 def pytest_collection_modifyitems(items):
     """The longest tests start first, so that they do not run alone at the end."""
-    items.sort(key=lambda item: item.path.name != "test_crashes.py")
+    items.sort(key=lambda item: item.path.name not in ("test_crashes.py", "test_nodes.py"))
 
 
 @pytest.fixture(autouse=True)

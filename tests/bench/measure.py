@@ -31,10 +31,10 @@ def measure(command, **options):
                 with contextlib.suppress(psutil.Error):
                     cpu[member.pid] = sum(member.cpu_times()[:2])
                     names[member.pid] = "driver" if member is root else member.name()[:11]
-                    if len(tree) == 1 or turn % 5 == 0:  # it is slow to read
+                    if len(tree) == 1 or turn % 8 == 0:  # it is slow to read
                         held += member.memory_full_info().pss
             memory = max(memory, held)
-            time.sleep(0.1)
+            time.sleep(0.25 if len(tree) > 1 else 0.1)
     by_process = sum((Counter({names[pid]: cpu[pid]}) for pid in names), Counter())
     return Usage(
         sum(cpu.values()), time.monotonic() - start, process.returncode, memory, by_process

@@ -41,7 +41,7 @@ def main():
     usages = []
     with tempfile.TemporaryDirectory() as scratch:
         for tasks in (125, 1250):
-            run = synthetic(Path(scratch, f"run-{tasks}"), tasks, 4, **CELLS)
+            run = synthetic(Path(scratch, f"run-{tasks}"), tasks, 4, words=200, **CELLS)
             usages.append(usage := measure([*COMMAND, "report", run.path]))
             assert usage.status == 0
             print(

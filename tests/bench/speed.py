@@ -30,7 +30,7 @@ REPLAYED = {
     "retail": "results/retail_gpt-4.1.json.gz",
     "telecom": "results/telecom_gpt-4.1.json.gz",
 }
-# Two sizes take start-up out. Both runners play the first tasks, so the difference is the same ones.
+# Two sizes take start-up out. For both runners they differ by the same tasks.
 TASKS = {"airline": (10, 50), "retail": (6, 36), "telecom": (4, 24)}
 TRIALS = 40  # ours, which would otherwise be lost in the noise of starting
 
@@ -87,7 +87,8 @@ def each(small, large, amount=lambda played: played.usage.cpu):
 def show(name, small, large):
     cost = each(small, large)
     print(
-        f"{name}: {1000 * cost:,.1f} ms of CPU an episode, start-up {small.usage.cpu - cost * small.episodes:.1f} s"
+        f"{name}: {1000 * cost:,.1f} ms of CPU an episode, "
+        f"start-up {small.usage.cpu - cost * small.episodes:.1f} s"
     )
     return cost
 
@@ -111,7 +112,8 @@ def cpu(peer):
                 coordinator(*direct)
                 through = [ours(job_for(server, domain, n, "litellm", trials=4)) for n in sizes]
                 print(
-                    f"  RATIO upstream / litellm on airline: {dear / show('airline, litellm', *through):.1f}"
+                    "  RATIO upstream / litellm on airline:",
+                    f"{dear / show('airline, litellm', *through):.1f}",
                 )
                 stored(upstream, [ours(job_for(server, domain, n)) for n in sizes])
 
@@ -142,7 +144,8 @@ def coordinator(small, large):
     )
     calls, workers = each(small, large, lambda p: p.calls), parts["ray::Worker"]
     print(
-        f"  coordinator: {calls / parts['driver']:,.0f} calls a CPU second, at {calls:.1f} an episode. "
+        f"  coordinator: {calls / parts['driver']:,.0f} calls a CPU second, "
+        f"at {calls:.1f} an episode. "
         f"It feeds {workers / parts['driver']:.0f} busy worker cores"
     )
 
@@ -152,7 +155,8 @@ def stored(upstream, once):
     sizes = [each(*pair, lambda played: played.size) for pair in (upstream, once)]
     print(
         f"  RATIO stored size, upstream / ours: {sizes[0] / sizes[1]:.1f} ({sizes[0]:,.0f} and "
-        f"{sizes[1]:,.0f} bytes an episode); for the whole of 50 episodes {upstream[1].size / once[1].size:.1f}"
+        f"{sizes[1]:,.0f} bytes an episode); "
+        f"for the whole of 50 episodes {upstream[1].size / once[1].size:.1f}"
     )
 
 
@@ -162,7 +166,8 @@ def flight(_):
             fields = {"trials": wanted // 50, "max_concurrency": wanted, "max_steps": steps}
             usage = ours(job_for(server, "airline", None, transport, **fields)).usage
             print(
-                f"in flight, {transport}: {server.stats()['peak_in_flight']:,} in {usage.memory / 1e9:.2f} GB"
+                f"in flight, {transport}: {server.stats()['peak_in_flight']:,} "
+                f"in {usage.memory / 1e9:.2f} GB"
             )
 
 
@@ -173,10 +178,12 @@ def growth(_):
             usage = ours(job_for(server, "airline", trials=episodes // 50, max_steps=3)).usage
             found.append((server.stats()["active_s"] / episodes, usage.memory))
         print(
-            f"{episodes:,} episodes: {1000 * found[-1][0]:.2f} ms each, peak {usage.memory / 1e9:.2f} GB"
+            f"{episodes:,} episodes: {1000 * found[-1][0]:.2f} ms each, "
+            f"peak {usage.memory / 1e9:.2f} GB"
         )
     print(
-        f"  RATIO time an episode: {found[1][0] / found[0][0]:.2f}, peak memory: {found[1][1] / found[0][1]:.2f}"
+        f"  RATIO time an episode: {found[1][0] / found[0][0]:.2f}, "
+        f"peak memory: {found[1][1] / found[0][1]:.2f}"
     )
 
 
@@ -198,7 +205,8 @@ def plan(_):
                     while server.stats()["requests"] == before:
                         time.sleep(0.2)
                     held = psutil.Process(driver.pid).memory_info().rss
-                    said += f"; run makes its first call after {time.monotonic() - start:.1f} s, with {held / 1e6:,.0f} MB in the driver"
+                    said += f"; run first calls after {time.monotonic() - start:.1f} s, "
+                    said += f"with {held / 1e6:,.0f} MB in the driver"
                     driver.send_signal(signal.SIGINT)
             print(said)
 

@@ -51,7 +51,7 @@ def test_each_journaled_call_is_once_in_the_ledger_and_in_the_cache(lives):
         Manifest(name="x").save(folder)
         for operations, flushes in lives:
             writer = RunWriter(folder)
-            with writer._hold, killed_after(operations, stored):
+            with contextlib.closing(writer._hold), killed_after(operations, stored):
                 writer.recover()
                 for flush in flushes:
                     number = next(numbers)

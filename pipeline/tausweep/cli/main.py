@@ -61,7 +61,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory(prefix="tausweep-") as settings:
             os.environ.update(MPLCONFIGDIR=settings, MPL_IGNORE_SYSTEM_FONTS="1")
             app(spread(sys.argv[1:]), prog_name="tausweep")
-    except (InputError, RunError) as error:
+    except (InputError, RunError, OSError) as error:  # such as a store that cannot be reached
         print(f"error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else INCOMPLETE)
 

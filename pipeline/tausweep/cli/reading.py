@@ -1,7 +1,7 @@
 """Commands that read a run."""
 
 import contextlib
-import os
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +16,7 @@ from tausweep.cli.options import (
     print_json,
     read_names,
 )
+from tausweep.errors import RunError
 
 
 def status(directory: RunDirectory, as_json: AsJson = False) -> None:
@@ -69,8 +70,13 @@ def report(
     else:
         each = [Study([run], groups, scope, skip_trivial).as_json() for run in runs]
         print_json({"runs": each, "together": study.as_json()})
-    if output or os.access(runs[0].path, os.W_OK):
+    try:
         write_page(study, page := output or runs[0].path / "report.html")
+    except RunError:
+        if output:
+            raise
+        print(f"warning: {page} cannot be written. Name another place with -o.", file=sys.stderr)
+    else:
         if not as_json:
             print(f"Wrote {page}")
 

@@ -55,12 +55,14 @@ class Coordinator:
         self.manifest = manifest
         self._unpriced_before = tally.unpriced
         self._wave_began: float | None = None
-        self._reports = 0
+        self._reports = 0.0  # from each worker, since then
         self._models = {endpoint.pool: endpoint.model for endpoint in plan.gateway.endpoints}
 
     def run(self, crew: Crew, interrupt: threading.Event, show: Callable[[Tally], None]) -> None:
         self.crew = crew
         while not interrupt.is_set():
+            crew.fill()
+            self.tally.workers = sum(member.ready for member in crew.members.values())
             self._start_episodes()
             if not self.tally.running and not self.backlog.peek():
                 return
@@ -92,12 +94,12 @@ class Coordinator:
     def _start_episodes(self) -> None:
         now = time.monotonic()
         if self._wave_began is None:
-            if not all(member.ready for member in self.crew.members.values()):
+            if not 0 < self.tally.workers == len(self.crew.members):
                 return
             self._wave_began = self.tally.began = now
         self._isolate_suspects()
         # A stalled worker has sent nothing yet, so time counts only as far as workers report.
-        doublings = min(now - self._wave_began, self._reports * LINGER / len(self.crew.members), 30)
+        doublings = min(now - self._wave_began, self._reports * LINGER, 30)
         room = min(self.plan.job.max_concurrency, FIRST_WAVE * 2**doublings)
         while self.tally.running < room and (assignment := self.backlog.peek()):
             cell = assignment.ticket.cell
@@ -134,13 +136,13 @@ class Coordinator:
             if member.tickets:
                 return
             self.crew.dismiss(member)
-        if self.suspects.groups:
+        if self.suspects.groups and self.crew.can_hire:
             group = self.suspects.groups.popleft()
             source = self.plan.cells[group[0].cell].listing.source
             self._assign(self.crew.hire(source, solitary=True), self.backlog.assign(group))
 
     def _receive(self, member: Member, report: Report) -> None:
-        self._reports += self._wave_began is not None
+        self._reports += (self._wave_began is not None) / len(self.crew.members)
         for table, data in report.tables.items():
             rows = pa.ipc.read_record_batch(pa.py_buffer(data), SCHEMAS[table])
             self.writer.add(table, rows)
@@ -154,7 +156,7 @@ class Coordinator:
             if name not in self.manifest.left_out.setdefault(key, []):
                 log.warning("%s: its server refuses the default %s: left out.", key, name)
                 self.manifest.left_out[key].append(name)
-                self.manifest.save(self.writer.folder)
+                self.writer.save(self.manifest)
         for pool, traffic in report.permits.traffic.items():
             if traffic.waits:
                 self.tally.waits.add((self._models[pool],), traffic.waits)
@@ -197,8 +199,6 @@ class Coordinator:
         why = self.plan.gateway.redactor()(why)
         log.warning("A worker was lost (%s). Its %d episodes go on.", why, len(member.tickets))
         self.limiter.forget(member.number, time.monotonic())
-        if not member.solitary:
-            self.crew.hire(member.source)
         # Suspects stay counted as running, and keep their share of the budget.
         again, set_aside = self.suspects.died(member.tickets, member.solitary)
         self._release(again + set_aside)

@@ -36,6 +36,11 @@ def _environment(changes: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+def in_ray_job() -> bool:
+    """Whether `ray job submit` started this process."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
 @contextlib.contextmanager
 def ray_running(cpus: int, address: str | None = None) -> Iterator[None]:
     """A Ray that the caller has already started is used, and left running."""

@@ -12,13 +12,14 @@ from pathlib import Path
 from tausweep.benchmarks.protocol import Domain, Services
 from tausweep.benchmarks.sources import open_source
 from tausweep.cluster.exchange import Assignment, Ended, Ticket
+from tausweep.cluster.luggage import SOURCE
 from tausweep.cluster.plan import Plan, PlannedCell
 from tausweep.episode.grading import grade
 from tausweep.episode.loop import Conversation
 from tausweep.episode.ports import Environment, Ungraded
 from tausweep.episode.transcript import Json, Message, storable
 from tausweep.job.cells import episode_id, trial_seeds
-from tausweep.job.plugins import unpack_plugins
+from tausweep.job.plugins import relocated
 from tausweep.models.calls import EpisodeCalls
 from tausweep.models.gateway import Caller, CallFailed, Gateway
 from tausweep.models.plugged import Plugged
@@ -33,20 +34,19 @@ def trial_columns(plan: Plan, ticket: Ticket) -> Json:
 class Player:
     """What the episodes of one worker share."""
 
-    def __init__(self, plan: Plan, source: str, gateway: Gateway, scratch: Path) -> None:
-        """`scratch` is where the files that came with the plan are put."""
+    def __init__(self, plan: Plan, source: str, gateway: Gateway, root: Path) -> None:
+        """`root` is where the luggage was unpacked."""
         self.plan = plan
         self.gateway = gateway
         self.seeds = trial_seeds(plan.job.seed, plan.job.trials)
         self.prompts = rows.Prompts()
         self.rows: defaultdict[str, list[Json]] = defaultdict(list)  # by table, until collected
         self.setups: dict[int, Mapping[bytes, Json]] = {}  # cached replies that build indexes
-        moved = unpack_plugins(plan.parcels, scratch)
+        moved = relocated(plan.parcels, root)
         used = {plugin for cell in plan.cells for plugin, _ in cell.plugins.values()}
         self.classes = {plugin: moved[plugin].load() for plugin in used}
-        benchmark = open_source(
-            {str(was): str(now) for was, now in moved.items()}.get(source, source)
-        )
+        here = {str(was): str(now) for was, now in moved.items()}.get(source, source)
+        benchmark = open_source(str(root / SOURCE) if (root / SOURCE).exists() else here)
         self.domains: dict[tuple[str, str], Domain] = {}
         for cell in plan.cells:
             if cell.listing.source == source and cell.labels[:2] not in self.domains:

@@ -1,4 +1,4 @@
-"""The Ray actor: thousands of episodes as coroutines in one process."""
+"""What a worker does: thousands of episodes as coroutines in one process."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import pyarrow as pa
-import ray
 
 from tausweep.cluster.exchange import Delivery, Ended, Report
 from tausweep.cluster.plan import Plan
@@ -23,37 +22,41 @@ from tausweep.store.schema import EPISODES, FAILURES, REPLIES
 SCHEMAS = {"replies": REPLIES, "episodes": EPISODES, "failures": FAILURES}
 # The longest that news waits here. It goes sooner when it holds up a good share of the work.
 LINGER, LINGER_WHEN_PACED = 0.25, 0.1
+MOST_FILES = 1 << 20
 
 
-class Worker:
-    async def start(self, plan: Plan, source: str, home: str | None) -> None:
+def raise_file_limit() -> int:
+    """Each call in flight is an open file. Returns the limit that the system allows."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    ceiling = MOST_FILES if hard == resource.RLIM_INFINITY else hard
+    for wanted in (ceiling, min(ceiling, 24_576)):  # macOS refuses more, whatever it says
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return wanted
+    return soft
+
+
+class Shift:
+    def __init__(self, plan: Plan, source: str, home: str | None, root: Path) -> None:
         os.environ.update(plan.gateway.variables)
         if home:
             os.environ["HOME"] = home
-        with contextlib.suppress(ValueError, OSError):  # each call in flight is an open file
-            most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most if most > 0 else 24_576, most))
         self.has_slots = any(limit.concurrency for limit in plan.job.limits.values())
         self.urgent = asyncio.Event()
         self.permits = Permits(self._weigh_news)
         self.gateway = Gateway(plan.gateway, self.permits)
-        context = ray.get_runtime_context()
-        scratch = Path(
-            context.get_temp_dir(),
-            context.get_session_name(),
-            "tausweep",
-            context.get_worker_id()[:16],
-        )
-        self.player = Player(plan, source, self.gateway, scratch)
-        await self.player.warm_up()
+        self.player = Player(plan, source, self.gateway, root.resolve())
         self.running: dict[asyncio.Task[Json], Episode] = {}
         self.ended: list[Ended] = []
         self.replayed = 0
+
+    async def prepare(self) -> None:
+        await self.player.warm_up()
         # The databases never become garbage, and the collector would keep walking them.
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)
 
-    async def deliver(self, delivery: Delivery) -> None:
+    def deliver(self, delivery: Delivery) -> None:
         if delivery.paced is not None:
             self.permits.paced = delivery.paced
         self.player.setups |= delivery.setups
@@ -94,7 +97,7 @@ class Worker:
         gateway.answered, gateway.retries = Counter(), 0
         return report
 
-    async def abandon(self) -> None:
+    def abandon(self) -> None:
         """Give up the calls in flight too."""
         for task in self.running:
             task.cancel()

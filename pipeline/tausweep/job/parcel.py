@@ -31,8 +31,7 @@ class Parcel:
             for name, data in sorted(self.files.items())
         }
 
-    def unpack(self, root: Path) -> Path:
+    def unpack(self, root: Path) -> None:
         for name, data in self.files.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_bytes(data)
-        return root

@@ -5,7 +5,7 @@ import importlib
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -116,12 +116,7 @@ def blame(error: BaseException, folder: Path) -> str:
     return f"{type(error).__name__}: {error}{where}"
 
 
-def unpack_plugins(parcels: Mapping[Plugin, Parcel], root: Path) -> dict[Plugin, Plugin]:
-    """Each plug-in where it now is. Those that shared a folder still do."""
-    folders = list(dict.fromkeys(plugin.folder for plugin in parcels))
-    return {
-        plugin: plugin._replace(
-            folder=parcel.unpack(root.resolve() / str(folders.index(plugin.folder)))
-        )
-        for plugin, parcel in parcels.items()
-    }
+def relocated(plugins: Collection[Plugin], root: Path) -> dict[Plugin, Plugin]:
+    """Where each plug-in's files land under `root`. Those that shared a folder still do."""
+    folders = list(dict.fromkeys(plugin.folder for plugin in plugins))
+    return {p: p._replace(folder=root / "plugins" / str(folders.index(p.folder))) for p in plugins}

@@ -77,6 +77,12 @@ def _check_plugin(text: str) -> str:
     return text
 
 
+def _check_local(path: Any) -> Any:
+    if "://" in str(path):
+        raise ValueError("a shared cache is a folder on the driver's machine. Give a path")
+    return path
+
+
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
 
@@ -243,4 +249,4 @@ class Job(Section):
     attempts: Count = 8
     timeouts: Annotated[Timeouts, MayBeBlank] = Timeouts()
     tags: Annotated[dict[Label, str], MayBeBlank] = {}
-    cache: Path | None = None
+    cache: Annotated[Path, BeforeValidator(_check_local)] | None = None

@@ -79,14 +79,8 @@ class EpisodeCalls:
                 not usable or usable(message)
             )
 
-        request = canonical(body)
-        if params is None:
-            ordinal = self._ordinal = self._ordinal + 1
-        else:
-            # A plug-in's calls may overlap in any order, so each counts only repeats of itself.
-            self._repeats[digest := hashlib.sha256(request).digest()] += 1
-            ordinal = -self._repeats[digest]
-        reply = await self._call(role, index, body, request, ordinal, accept)
+        self._ordinal += params is None
+        reply = await self._call(role, index, body, accept, in_order=params is None)
         message = read_message(reply, endpoint.keep_reasoning)
         message.call = len(self.calls) - 1
         return message
@@ -95,19 +89,26 @@ class EpisodeCalls:
         # A tool makes its requests at once and in no order, so they take no ordinals of their own.
         index = self.endpoints[use]
         body = body | self.gateway.endpoints[index].params
-        return await self._call("tool", index, body, canonical(body), self._ordinal, usable)
+        return await self._call("tool", index, body, usable)
+
+    def _identify(self, endpoint: Endpoint, body: Json, in_order: bool) -> tuple[bytes, int]:
+        """The request's cache key and size. Its bytes are not kept while the call waits."""
+        request, ordinal = canonical(body), self._ordinal
+        if not in_order:  # a plug-in's calls may overlap, so each counts only repeats of itself
+            self._repeats[digest := hashlib.sha256(request).digest()] += 1
+            ordinal = -self._repeats[digest]
+        return cache_key(self.caller.seed, ordinal, endpoint, request), len(request)
 
     async def _call(
         self,
         role: Role,
         index: int,
         body: Json,
-        request: bytes,
-        ordinal: int,
         accept: Callable[[Json], bool],
+        in_order: bool = True,
     ) -> Json:
         endpoint = self.gateway.endpoints[index]
-        key = cache_key(self.caller.seed, ordinal, endpoint, request)
+        key, size = self._identify(endpoint, body, in_order)
         if known := self.cached.get(key):
             call = {name: value for name, value in known.items() if name != "reply"}
             if call["cost_usd"] is None and call["input_tokens"] is not None:  # priced since
@@ -118,7 +119,7 @@ class EpisodeCalls:
             reply: Json = json.loads(known["reply"])
             return reply
         for _ in range(ASKS_FOR_A_USABLE_REPLY):
-            answer = await self.gateway.send(index, body, len(request), self.caller)
+            answer = await self.gateway.send(index, body, size, self.caller)
             reply, used, finish_reason = answer.completion[:3]
             accepted = accept(reply)
             call = {

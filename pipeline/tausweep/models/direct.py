@@ -31,9 +31,11 @@ class Direct:
         if request.api_key:
             headers["Authorization"] = f"Bearer {request.api_key}"
         url = f"{request.api_base}/{'chat/completions' if 'messages' in body else 'embeddings'}"
+        # orjson's buffer is several times its contents, and thousands are held at once.
+        data = memoryview(orjson.dumps(body)).tobytes()
         try:
             async with self.session.post(
-                url, data=orjson.dumps(body), headers=headers, allow_redirects=False
+                url, data=data, headers=headers, allow_redirects=False
             ) as response:
                 text = (await response.read()).decode(errors="replace")
         except (aiohttp.ClientError, OSError) as error:

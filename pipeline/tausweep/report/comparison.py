@@ -1,7 +1,6 @@
 """What `compare` prints, and its verdict as a gate."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import polars as pl
 
@@ -14,6 +13,7 @@ from tausweep.errors import InputError
 from tausweep.report.tables import Table, effects_table
 from tausweep.report.wording import standin_note
 from tausweep.store.run import Run
+from tausweep.store.writer import run_folder
 
 
 class Comparison:
@@ -32,7 +32,7 @@ class Comparison:
         named = named_runs(runs)
         if factor == RUN and baseline:  # a run's name, or its directory as it was typed
             paths = {run.path.resolve(): name for name, run in named.items()}
-            baseline = paths.get(Path(baseline).resolve(), baseline)
+            baseline = paths.get(run_folder(baseline).resolve(), baseline)
         counts = count_for(runs, factor, by)
         self.factor, self.k, self.scope, self.margin = factor, k, scope, margin
         self.missing = int((counts["_planned"] - counts["_n"]).sum())

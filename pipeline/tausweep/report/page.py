@@ -1,7 +1,5 @@
 """report.html: one file that opens offline."""
 
-from pathlib import Path
-
 from tausweep.analysis.causes import rates_of
 from tausweep.report import plots
 from tausweep.report.figure import COLORS, Plot
@@ -10,12 +8,13 @@ from tausweep.report.sections import tables_of
 from tausweep.report.study import Study
 from tausweep.report.templating import render
 from tausweep.store.parts import write_whole
+from tausweep.store.remote import Place
 from tausweep.store.schema import TASK
 
 MOST_ROWS = 1000  # of one table
 
 
-def write_page(study: Study, path: Path) -> None:
+def write_page(study: Study, path: Place) -> None:
     page = render(
         "report.html",
         name=", ".join(dict.fromkeys(status.name for status in study.statuses)),

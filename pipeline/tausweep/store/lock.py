@@ -6,28 +6,48 @@ from pathlib import Path
 from typing import IO
 
 from tausweep.errors import InputError
+from tausweep.store.lease import Lease, is_fresh
+from tausweep.store.remote import Place, RemotePath
 
 FILE = ".lock"
 
 
-def hold(folder: Path) -> IO[bytes]:
-    """The hold lasts until the file is closed."""
-    try:
+class _FileLock:
+    def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        file = (folder / FILE).open("ab")
+        self.file = (folder / FILE).open("ab")
+
+    def take(self) -> bool:
+        for _ in range(10):  # `is_held` takes the lock for an instant
+            if _try(self.file, fcntl.LOCK_EX):
+                return True
+            time.sleep(0.1)
+        self.close()
+        return False
+
+    def check(self) -> None:
+        """Nobody can take it away."""
+
+    def close(self) -> None:
+        self.file.close()
+
+
+def hold(folder: Place) -> _FileLock | Lease:
+    """The hold lasts until it is closed."""
+    try:
+        held = Lease(folder / FILE) if isinstance(folder, RemotePath) else _FileLock(folder)
+        if held.take():
+            return held
     except OSError as error:
         raise InputError(
-            f"{folder}: cannot be written ({error.strerror}). Choose another."
+            f"{folder}: cannot be written ({error.strerror or error}). Choose another."
         ) from None
-    for _ in range(10):  # `is_held` takes the lock for an instant
-        if _try(file, fcntl.LOCK_EX):
-            return file
-        time.sleep(0.1)
-    file.close()
     raise InputError(f"{folder}: another run is using it. Wait for that one, or choose another.")
 
 
-def is_held(folder: Path) -> bool:
+def is_held(folder: Place) -> bool:
+    if isinstance(folder, RemotePath):
+        return is_fresh(folder / FILE)
     if not (folder / FILE).exists():
         return False
     with (folder / FILE).open("rb") as file:

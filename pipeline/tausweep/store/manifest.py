@@ -5,7 +5,6 @@ import json
 import platform
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, Field, JsonValue
@@ -13,6 +12,7 @@ from pydantic import BaseModel, Field, JsonValue
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.store.parts import write_whole
+from tausweep.store.remote import Place
 from tausweep.store.schema import FORMAT_VERSION
 
 FILE = "manifest.json"
@@ -69,11 +69,11 @@ class Manifest(BaseModel):
         for benchmark, domain, task_id in dict.fromkeys(tasks):
             self.tasks.setdefault(benchmark, {}).setdefault(domain, []).append(task_id)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Place) -> None:
         write_whole(folder / FILE, self.model_dump_json(indent=1).encode())
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Place) -> Manifest:
     path = folder / FILE
     if not path.is_file():
         raise InputError(f"{folder}: not a run directory: it has no {FILE}. Check the path.")

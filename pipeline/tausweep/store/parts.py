@@ -7,14 +7,16 @@ import re
 import secrets
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tausweep.errors import RunError
+from tausweep.store.remote import Place, RemotePath
 
 log = logging.getLogger("tausweep")
 _NAME = re.compile(r".+\.([0-9a-f]{8})\.parquet")
@@ -25,11 +27,11 @@ def new_stem() -> str:
     return f"{time.time_ns() // 1000:x}-{secrets.token_hex(3)}"
 
 
-def stem_of(part: Path) -> str:
+def stem_of(part: Place) -> str:
     return part.name.partition(".")[0]
 
 
-def list_parts(folder: Path) -> list[Path]:
+def list_parts(folder: Place) -> list[Place]:
     return sorted(part for part in folder.glob("*.parquet") if not part.name.startswith("."))
 
 
@@ -50,15 +52,42 @@ def writing_whole(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
             draft.unlink()
         if not isinstance(error, OSError):
             raise
-        raise RunError(
-            f"Cannot write {path}: {error.strerror}. What was stored before is intact. "
-            "Put that right, and run the same command again."
-        ) from None
+        raise _unwritable(path, error) from None
 
 
-def write_whole(path: Path, data: bytes, durable: bool = True) -> None:
-    with writing_whole(path, durable) as file:
-        file.write(data)
+def write_whole(path: Place, data: bytes, durable: bool = True) -> None:
+    if isinstance(path, RemotePath):
+        try:
+            path.write_bytes(data)
+        except OSError as error:
+            raise _unwritable(path, error) from None
+    else:
+        with writing_whole(path, durable) as file:
+            file.write(data)
+
+
+def _unwritable(path: Place, error: OSError) -> RunError:
+    return RunError(
+        f"Cannot write {path}: {error.strerror or error}. What was stored before is intact. "
+        "Put that right, and run the same command again."
+    )
+
+
+def open_part(part: Place) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        part.store.open_input_file(part.key) if isinstance(part, RemotePath) else part
+    )
+
+
+def scan_parts(files: Sequence[Place], schema: pa.Schema) -> pl.LazyFrame:
+    if remote := [file for file in files if isinstance(file, RemotePath)]:
+        import pyarrow.dataset as ds
+
+        keys = [file.key for file in remote]
+        return pl.scan_pyarrow_dataset(ds.dataset(keys, schema, filesystem=remote[0].store))
+    if not files:
+        return pl.DataFrame(schema.empty_table()).lazy()
+    return pl.scan_parquet(list(map(str, files)), glob=False, hive_partitioning=False)
 
 
 def encode(table: pa.Table) -> bytes:
@@ -67,34 +96,44 @@ def encode(table: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
-def write_part(folder: Path, stem: str, table: pa.Table, durable: bool = True) -> Path:
+def write_part(folder: Place, stem: str, table: pa.Table, durable: bool = True) -> Place:
     data = encode(table)
     path = folder / f"{stem}.{zlib.crc32(data):08x}.parquet"
     write_whole(path, data, durable)
     return path
 
 
-def is_intact(part: Path, thorough: bool) -> bool:
-    """Read the footer; and, if `thorough`, check every byte against the checksum."""
+def is_intact(part: Place, thorough: bool) -> bool:
+    """Read the footer; and, if `thorough`, check every byte against the checksum.
+
+    An object store checks its own bytes, and a failure to reach it is no damage.
+    """
+    local = isinstance(part, Path)
     try:
-        pq.read_metadata(part)
-        named = thorough and _NAME.fullmatch(part.name)
+        open_part(part).close()
+        named = thorough and local and _NAME.fullmatch(part.name)
         return not named or zlib.crc32(part.read_bytes()) == int(named[1], 16)
     except (FileNotFoundError, PermissionError):
         raise
-    except (pa.ArrowException, OSError, ValueError):
+    except (pa.ArrowException, OSError, ValueError) as error:
+        if not local and not isinstance(error, pa.ArrowInvalid) and "thrift" not in str(error):
+            raise
         return False
 
 
-def set_aside(part: Path) -> None:
+def set_aside(part: Place) -> None:
     """Move a damaged part to where no reader's glob finds it. Nothing is deleted."""
-    place = part.parent / "damaged" / f"{part.name}.damaged"
-    place.parent.mkdir(exist_ok=True)
-    part.replace(place)
-    log.warning("%s is damaged, and was moved to %s. What it held is redone.", part, place.parent)
+    folder, name = part.parent / "damaged", f"{part.name}.damaged"
+    if isinstance(part, Path):
+        Path(str(folder)).mkdir(exist_ok=True)
+        part.replace(str(folder / name))
+    else:
+        write_whole(folder / name, part.read_bytes())
+        part.unlink()
+    log.warning("%s is damaged, and was moved to %s. What it held is redone.", part, folder)
 
 
-def intact_parts(folder: Path) -> list[Path]:
+def intact_parts(folder: Place) -> list[Place]:
     """The folder's parts, once the damaged ones are set aside."""
     for part in list_parts(folder):
         if not is_intact(part, thorough=True):

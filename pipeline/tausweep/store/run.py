@@ -2,15 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tausweep.errors import InputError
 from tausweep.store import parts
 from tausweep.store.manifest import read_manifest
+from tausweep.store.remote import Place
 from tausweep.store.schema import PARTED, REVIEW, SPEND, TRIAL_KEY, WHOLE
 from tausweep.store.writer import run_folder
 
@@ -20,10 +19,10 @@ SLICE = 16_384  # episodes
 class Run:
     """A run directory. Each table is a LazyFrame over the parts that exist when it is named."""
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Place) -> None:
         self.path = run_folder(path)
         self._manifest = read_manifest(self.path)
-        self._damaged: set[Path] = set()
+        self._intact: dict[Place, bool] = {}  # parts are never rewritten
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -51,7 +50,7 @@ class Run:
         for file in parts.list_parts(self.path / "journal"):
             with contextlib.suppress(FileNotFoundError):
                 if self._usable(file):
-                    rows = pl.DataFrame(pq.read_table(file, columns=SPEND.names))
+                    rows = pl.DataFrame(parts.open_part(file).read(SPEND.names))
                     journal.append((parts.stem_of(file), rows.lazy()))
         files = parts.list_parts(self.path / "spend")
         written = set(map(parts.stem_of, files))
@@ -88,9 +87,9 @@ class Run:
         if not parts.is_intact(path, thorough=False):
             again = "review" if table == "review" else "job"
             raise InputError(f"{path}: damaged. Run the {again} again, which writes it anew.")
-        return pl.read_parquet(path, glob=False).lazy()
+        return pl.read_parquet(path.read_bytes()).lazy()
 
-    def _parts(self, table: str) -> list[Path]:
+    def _parts(self, table: str) -> list[Place]:
         return [file for file in parts.list_parts(self.path / table) if self._usable(file)]
 
     def _slices(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -98,7 +97,7 @@ class Run:
         held: list[pa.RecordBatch] = []
         rows = 0
         for part in self._parts("episodes"):
-            for batch in pq.ParquetFile(part).iter_batches(SLICE, columns=leaves(columns)):
+            for batch in parts.open_part(part).iter_batches(SLICE, columns=leaves(columns)):
                 held.append(batch)
                 if (rows := rows + batch.num_rows) >= SLICE:
                     yield pl.DataFrame(pa.Table.from_batches(held))
@@ -108,17 +107,18 @@ class Run:
         none = PARTED["episodes"].empty_table().select(top)
         yield pl.DataFrame(pa.Table.from_batches(held) if held else none)
 
-    def _scan(self, table: str, files: list[Path] | None = None) -> pl.LazyFrame:
+    def _scan(self, table: str, files: list[Place] | None = None) -> pl.LazyFrame:
         listed = parts.list_parts(self.path / table) if files is None else files
-        if usable := [file for file in listed if self._usable(file)]:
-            return pl.scan_parquet(usable, glob=False, hive_partitioning=False)
-        return pl.DataFrame(PARTED[table].empty_table()).lazy()
+        return parts.scan_parts([file for file in listed if self._usable(file)], PARTED[table])
 
-    def _usable(self, part: Path) -> bool:
-        if part not in self._damaged and not parts.is_intact(part, thorough=False):
-            self._damaged.add(part)
-            parts.log.warning("%s is damaged, and left out. Run the job again to redo it.", part)
-        return part not in self._damaged
+    def _usable(self, part: Place) -> bool:
+        if part not in self._intact:
+            self._intact[part] = parts.is_intact(part, thorough=False)
+            if not self._intact[part]:
+                parts.log.warning(
+                    "%s is damaged, and left out. Run the job again to redo it.", part
+                )
+        return self._intact[part]
 
     def _unnest(self, column: str, place: str, **renamed: str) -> pl.LazyFrame:
         length = pl.col(column).list.len()
@@ -134,6 +134,6 @@ def leaves(columns: Sequence[str]) -> list[str]:
     return [name.replace(".", ".list.element.") for name in columns]
 
 
-def load(path: str | Path) -> Run:
+def load(path: str | Place) -> Run:
     """Open a run directory."""
     return Run(path)

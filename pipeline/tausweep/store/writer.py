@@ -5,6 +5,7 @@ part of the cache and one of the ledger, under the journal's stem, and the journ
 Recovery writes whichever of the two is missing for a stem.
 """
 
+import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,11 +14,11 @@ from types import TracebackType
 from typing import Self
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tausweep.errors import InputError
 from tausweep.store import lock, manifest, parts
 from tausweep.store.cache import Replies, ReplyCache
+from tausweep.store.remote import Place, RemotePath
 from tausweep.store.schema import PARTED, REPLIES, SPEND, WHOLE
 
 JOURNAL_EVERY = 0.5
@@ -26,19 +27,20 @@ PART_BYTES = 32 << 20
 EMPTY = "0"  # the stem of the part that each table starts with
 
 
-def run_folder(location: str | Path) -> Path:
-    if "://" in str(location).removeprefix("file://"):
-        raise InputError(f"{location}: a run directory must be a local path.")
-    return Path(str(location).removeprefix("file://")).expanduser()
+def run_folder(location: str | Place) -> Place:
+    if isinstance(location, RemotePath):
+        return location
+    text = str(location).removeprefix("file://")
+    return RemotePath.of(text) if "://" in text else Path(text).expanduser()
 
 
-def check_unused(folder: Path) -> None:
+def check_unused(folder: Place) -> None:
     if folder.is_file() or any(not file.name.startswith(".") for file in folder.glob("*")):
         raise InputError(f"{folder}: exists, and holds something else. Choose a new directory.")
 
 
 class RunWriter:
-    def __init__(self, folder: Path, cache: Path | None = None) -> None:
+    def __init__(self, folder: Place, cache: Place | None = None) -> None:
         if not (folder / manifest.FILE).exists():
             check_unused(folder)
         self.folder = folder
@@ -56,7 +58,7 @@ class RunWriter:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        with self._hold:
+        with contextlib.closing(self._hold):
             self.flush()
 
     def recover(self) -> None:
@@ -69,7 +71,7 @@ class RunWriter:
         ledger = {parts.stem_of(part) for part in parts.list_parts(self.folder / "spend")}
         cached = {parts.stem_of(part): part for part in parts.list_parts(self.cache.folder)}
         for stem, files in journal_files(parts.intact_parts(self.folder / "journal")).items():
-            replies = pa.concat_tables(map(pq.read_table, files))
+            replies = pa.concat_tables(parts.open_part(file).read() for file in files)
             if stem not in cached:
                 self.cache.add(stem, replies)
             if stem not in ledger:
@@ -77,11 +79,17 @@ class RunWriter:
                 ledger.add(stem)
             for file in files:
                 file.unlink()
-        for stem in {parts.stem_of(part) for part in self.folder.glob("spend/damaged/*")} - ledger:
+        for stem in {
+            parts.stem_of(part) for part in (self.folder / "spend/damaged").glob("*")
+        } - ledger:
             if stem in cached and parts.is_intact(cached[stem], thorough=True):
-                self._write_ledger(stem, pq.read_table(cached[stem]))
+                self._write_ledger(stem, parts.open_part(cached[stem]).read())
             elif stem != EMPTY:
                 parts.log.warning("The ledger lacks the calls of its damaged part %s.", stem)
+
+    def save(self, described: manifest.Manifest) -> None:
+        self._hold.check()
+        described.save(self.folder)
 
     def replace(self, table: str, rows: pa.Table) -> None:
         """Write one of the tables that describe the run."""
@@ -116,7 +124,7 @@ class RunWriter:
             replies = pa.Table.from_batches(rows["replies"])
             self.cache.add(stem, replies)
             self._write_ledger(stem, replies)
-            for file in self.folder.glob(f"journal/{stem}.*"):
+            for file in (self.folder / "journal").glob(f"{stem}.*"):
                 file.unlink()
         for table in ("episodes", "failures"):
             if rows[table]:
@@ -124,6 +132,7 @@ class RunWriter:
         self._last_part = time.monotonic()
 
     def _write_journal(self) -> None:
+        self._hold.check()
         if fresh := self._rows["replies"][self._journaled :]:
             stem = f"{self._stem}.{self._journaled:06d}"
             parts.write_part(self.folder / "journal", stem, pa.Table.from_batches(fresh), False)
@@ -134,7 +143,7 @@ class RunWriter:
         parts.write_part(self.folder / "spend", stem, replies.select(SPEND.names))
 
 
-def journal_files(files: Sequence[Path]) -> dict[str, list[Path]]:
+def journal_files(files: Sequence[Place]) -> dict[str, list[Place]]:
     by_stem = defaultdict(list)
     for file in files:
         by_stem[parts.stem_of(file)].append(file)

@@ -11,7 +11,7 @@ import polars as pl
 
 from tausweep.analysis.status import status_of
 from tausweep.cluster.backlog import Backlog
-from tausweep.cluster.embedded import ray_running
+from tausweep.cluster.embedded import in_ray_job, ray_running
 from tausweep.cluster.metrics import serving_metrics
 from tausweep.cluster.plan import Plan
 from tausweep.cluster.tally import Tally
@@ -25,6 +25,7 @@ from tausweep.report.page import write_page
 from tausweep.report.study import Study
 from tausweep.store import manifest as manifests
 from tausweep.store.manifest import Manifest, Stop
+from tausweep.store.remote import Place
 from tausweep.store.run import Run
 from tausweep.store.writer import RunWriter, run_folder
 from tausweep.sweep.planning import log, plan_job
@@ -63,6 +64,9 @@ def run(
     default = Path("runs", plan.job.name + "-rehearsal" * rehearse)
     folder = run_folder(os.fspath(output or default))
     wanted = _select(plan, only or {})
+    if in_ray_job():
+        address = address or os.environ.get("RAY_ADDRESS", "auto")
+        _check_lasting(folder)
     if not (folder / manifests.FILE).exists():
         with naming_the_file(job):
             _check_keys(plan, wanted)
@@ -87,7 +91,7 @@ def run(
             manifest.status = "complete" if tally.graded == tally.planned else "incomplete"
             if manifest.status == "incomplete" and len(wanted) < len(plan.cells):
                 manifest.stops.append(Stop(reason="only", message="Only some cells were chosen."))
-            manifest.save(folder)
+            writer.save(manifest)
         if not (interrupted := any(stop.reason == "interrupted" for stop in manifest.stops)):
             metrics.wait_for_last_scrape()
     result = Run(folder)
@@ -125,6 +129,14 @@ def _check_keys(plan: Plan, cells: Sequence[int]) -> None:
     used = {number for cell in cells for number in plan.cells[cell].endpoints.values()}
     for number in sorted(used | ({plan.reviewer} if used and plan.reviewer is not None else set())):
         check_key(plan.gateway.endpoints[number], plan.gateway.variables)
+
+
+def _check_lasting(folder: Place) -> None:
+    if isinstance(folder, Path) and "runtime_resources" in folder.resolve().parts:
+        raise InputError(
+            f"-o {folder}: lies in the Ray job's working directory, which Ray deletes. Give an "
+            "absolute path on the head node, or an s3:// address."
+        )
 
 
 def _check_shared_cache(plan: Plan) -> None:
@@ -165,18 +177,12 @@ def _play(
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     count = max(min(workers or cores or 1, most), len(sources))
     with ray_running(count, address), _catching_interrupts() as interrupt:
-        import ray
-
         from tausweep.cluster.coordinator import Coordinator
         from tausweep.cluster.crew import Crew
 
-        if address and not workers:
-            count = max(min(int(ray.cluster_resources().get("CPU", 1)), most), len(sources))
         coordinator = Coordinator(plan, backlog, _budget(plan, stored), writer, tally, manifest)
-        crew = Crew(plan, local=not address)
+        crew = Crew(plan, sources, workers, most, cluster=bool(address))
         try:
-            for number in range(count):
-                crew.hire(sources[number % len(sources)])
             with showing_progress(progress) as show:
                 coordinator.run(crew, interrupt, show)
         except RunError as error:

@@ -34,6 +34,7 @@ def plan_job(job: Job, folders: Sequence[Path], rehearse: bool = False) -> Plan:
     """`folders` are where a .env file may be."""
     if job.trials > MAX_TRIALS:
         raise InputError(f"trials: more than the limit of {MAX_TRIALS:,}. Lower it.")
+    _check_size(_fewest_episodes(job))
     parcels = pack_plugins(job)
     catalog = read_catalog(job.benchmarks, job.modes)
     _check_references(job, catalog)
@@ -44,12 +45,27 @@ def plan_job(job: Job, folders: Sequence[Path], rehearse: bool = False) -> Plan:
     ]
     reviewer = casting.add("reviewer", "reviewer", job.reviewer, Rules()) if job.reviewer else None
     plan = Plan(job, cells, casting.settings(folders), reviewer, parcels)
-    if plan.episodes > MAX_EPISODES:
+    _check_size(plan.episodes)
+    return plan
+
+
+def _fewest_episodes(job: Job) -> int:
+    """What the job file alone shows, before the seconds that it takes to list or make the tasks."""
+    tasks = sum(
+        (entry.source == "builtin" and not (entry.split or entry.task_ids) and entry.num_tasks) or 1
+        for entry in job.benchmarks.values()
+    )
+    users = 1 if job.modes == ["no-user"] else len(job.users)
+    cells = 1 if job.exclude else len(job.agents) * users * len(job.addenda) * len(job.reasoning)
+    return tasks * cells * job.trials
+
+
+def _check_size(episodes: int) -> None:
+    if episodes > MAX_EPISODES:
         raise InputError(
-            f"trials: {plan.episodes:,} episodes are more than the limit of {MAX_EPISODES:,}. "
+            f"trials: {episodes:,} episodes are more than the limit of {MAX_EPISODES:,}. "
             "Lower it, or split the job."
         )
-    return plan
 
 
 def _plan_cell(job: Job, cell: Cell, listing: Listing, casting: "Casting") -> PlannedCell:

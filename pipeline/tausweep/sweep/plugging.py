@@ -7,7 +7,7 @@ from tausweep.benchmarks.apart import apart
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.job.parcel import Parcel
-from tausweep.job.plugins import REFERENCE, Plugin, blame, unpack_plugins
+from tausweep.job.plugins import REFERENCE, Plugin, blame, relocated
 from tausweep.job.schema import Job
 
 # By the key that names it in the job. A domain's options are not its constructor's.
@@ -36,7 +36,9 @@ def pack_plugins(job: Job) -> dict[Plugin, Parcel]:
 
 def _check(wanted: Wanted, parcels: dict[Plugin, Parcel]) -> None:
     with tempfile.TemporaryDirectory(prefix="tausweep-") as scratch:
-        moved = unpack_plugins(parcels, Path(scratch))
+        moved = relocated(parcels, Path(scratch).resolve())
+        for plugin, parcel in parcels.items():
+            parcel.unpack(moved[plugin].folder)
         for key, (plugin, options) in wanted.items():
             try:
                 _check_class(moved[plugin], options)

@@ -20,6 +20,7 @@ from tausweep.store import manifest as manifests
 from tausweep.store import rows
 from tausweep.store.formats.selection import Selection
 from tausweep.store.manifest import Manifest, Meaning, Source
+from tausweep.store.remote import Place
 from tausweep.store.run import Run
 from tausweep.store.schema import CELL_TASK, COST_COLUMNS, PARTED, TRIAL_KEY, WHOLE
 from tausweep.store.writer import RunWriter, check_unused
@@ -32,7 +33,7 @@ CHUNK = 4000  # episodes for each process that hosts the source
 
 def regrade_run(
     run: Run,
-    folder: Path,
+    folder: Place,
     source: str | None,
     fresh_tasks: bool,
     judge: Model | None,

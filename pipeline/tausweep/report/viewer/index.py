@@ -2,17 +2,17 @@
 
 import threading
 from collections.abc import Mapping
-from pathlib import Path
 
 import polars as pl
-import pyarrow.parquet as pq
 
 from tausweep.analysis import causes
 from tausweep.analysis.outcomes import SUCCESS
 from tausweep.episode.transcript import Json
 from tausweep.job.cells import FACTORS
+from tausweep.store.parts import open_part, scan_parts
+from tausweep.store.remote import Place
 from tausweep.store.run import Run, leaves
-from tausweep.store.schema import CELL_TASK, TASK, TRIAL_KEY
+from tausweep.store.schema import CELL_TASK, PARTED, TASK, TRIAL_KEY
 
 CHOICES = (*FACTORS, "outcome", "cause")
 ORDERS: dict[str, list[str | pl.Expr]] = {
@@ -75,7 +75,7 @@ class Index:
 
     def _mentioning(self, part: str, text: str) -> pl.DataFrame:
         columns = ["messages.content", "messages.tool_calls.name", "messages.tool_calls.arguments"]
-        messages = pl.DataFrame(pq.ParquetFile(self.run.path / part).read(leaves(columns)))
+        messages = pl.DataFrame(open_part(self.run.path / part).read(leaves(columns)))
         messages = messages.with_row_index("row").explode("messages").unnest("messages")
         calls = messages.explode("tool_calls", empty_as_null=True).unnest("tool_calls")
         said = pl.concat_str("content", "name", "arguments", separator=" ", ignore_nulls=True)
@@ -84,7 +84,8 @@ class Index:
 
     def read(self, listed: Json) -> Json:
         """The whole row of an episode that `rows` lists."""
-        scan = pl.scan_parquet(self.run.path / listed["part"], glob=False, hive_partitioning=False)
+        table = PARTED[listed["part"].partition("/")[0]]
+        scan = scan_parts([self.run.path / listed["part"]], table)
         return scan.slice(listed["row"], 1).collect().row(0, named=True) | listed
 
     def counterpart(self, listed: Json) -> Json | None:
@@ -95,10 +96,10 @@ class Index:
         return next(iter(others.sort(unlike, *TRIAL_KEY).head(1).to_dicts()), None)
 
 
-def _list(name: str, part: Path) -> pl.DataFrame:
+def _list(name: str, part: Place) -> pl.DataFrame:
     graded = name.startswith("episodes")
     columns = [*_LISTED, *(causes.COLUMNS if graded else ["reason"])]
-    rows = pl.DataFrame(pq.ParquetFile(part).read(leaves(columns))).with_row_index("row")
+    rows = pl.DataFrame(open_part(part).read(leaves(columns))).with_row_index("row")
     if graded:
         outcome = pl.when(SUCCESS).then(pl.lit("passed")).otherwise(pl.lit("failed"))
         rows = rows.with_columns(causes.causes_of_episode(), outcome=outcome)

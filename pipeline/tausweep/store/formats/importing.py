@@ -12,11 +12,14 @@ import pyarrow as pa
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.job.cells import FACTORS, NO_USER, Cell
+from tausweep.job.parcel import files_under
 from tausweep.store import rows
 from tausweep.store.formats.files import ResultFile
 from tausweep.store.formats.reading import read_row
 from tausweep.store.formats.survey import Entry, Survey, guess_domain, survey
 from tausweep.store.manifest import Manifest, Source
+from tausweep.store.parts import write_whole
+from tausweep.store.remote import Place, RemotePath
 from tausweep.store.schema import PARTED, WHOLE
 from tausweep.store.writer import RunWriter, check_unused
 
@@ -24,13 +27,19 @@ BATCH = 100
 _REASONING = ("reasoning_effort", "reasoning", "thinking")
 
 
-def import_files(paths: Sequence[Path], folder: Path, flags: Mapping[str, str]) -> None:
+def import_files(paths: Sequence[Path], folder: Place, flags: Mapping[str, str]) -> None:
     """`flags` are labels for the files that lack them. Nothing is left behind on an error."""
     check_unused(folder)
     merger = Merger(flags)
     for path in paths:
         with _blaming(path):
             merger.add(survey(ResultFile(path)))
+    if isinstance(folder, RemotePath):
+        with tempfile.TemporaryDirectory() as scratch:
+            merger.write(Path(scratch), folder.name)
+            for made in sorted(files_under(Path(scratch)), key=lambda file: file.suffix == ".json"):
+                write_whole(folder / made.relative_to(scratch).as_posix(), made.read_bytes())
+        return
     try:
         folder.resolve().parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.resolve().parent, prefix=".import-") as scratch:

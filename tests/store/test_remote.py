@@ -1,0 +1,114 @@
+"""Run directories on a real S3 server."""
+
+import json
+import time
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+import tausweep
+from tausweep.errors import RunError
+from tausweep.store import lease
+from tausweep.store.writer import RunWriter, run_folder
+from tests.support.browser import viewing
+from tests.support.ports import wait_until
+from tests.support.results import results_file, simulation
+from tests.support.servers import kill, running, s3_server
+from tests.support.sweeps import COMMAND, command, outcomes, standin_job, sweep, write_job
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as environment:
+        yield environment
+
+
+@pytest.fixture(autouse=True)
+def _reach(server, monkeypatch):
+    for name, value in server.items():
+        monkeypatch.setenv(name, value)
+
+
+def test_a_killed_run_resumes_from_another_working_directory(ray, provider, monkeypatch):
+    job, uri = provider.job(trials=30, max_concurrency=2), "s3://lab/runs/killed"
+    clean = outcomes(sweep(job, "clean"))
+    needed, answer = len(provider.seen), provider.models["agent"]
+    provider.seen.clear()
+    provider.models["agent"] = lambda body: time.sleep(0.6) or answer(body)
+    with running([*COMMAND, "run", write_job(job), "-o", uri, "--workers", "1"], "log") as driver:
+        wait_until(lambda: len(provider.seen) > 15, driver)
+        assert json.loads(command("status", uri, "--json").stdout)["status"] == "running"
+        with pytest.raises(tausweep.InputError, match="another run is using it"):
+            RunWriter(run_folder(uri))
+        wait_until(lambda: len(provider.seen) > 45, driver)
+        kill(driver)
+    assert len(provider.seen) < needed
+    provider.models["agent"] = answer
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    run = sweep(job, uri)
+    assert (outcomes(run), run.spend.collect().height) == (clean, needed)
+    assert len(provider.seen) <= needed + 15  # the last second's replies, and those in flight
+    assert (list(Path().iterdir()), (run.path / ".lock").exists()) == ([], False)
+
+
+def test_every_command_takes_an_address(ray, server, monkeypatch):
+    for name in server:
+        monkeypatch.delenv(name)
+    Path(".env").write_text("".join(f"{name}={value}\n" for name, value in server.items()))
+    Path("file.json").write_text(json.dumps(results_file([simulation("1", 0, 1.0)])))
+    one, two = "s3://lab/runs/one", "s3://lab/runs/two/"
+    for arguments in (
+        ["run", write_job(standin_job(trials=2)), "-o", one, "--workers", "1"],
+        ["regrade", one, "-o", two],
+        ["import", "file.json", "-o", "s3://lab/imported"],
+        ["report", "s3://lab/imported"],
+        ["review", one, "--model", "standin/reviewer"],
+        ["compare", one, two, "--baseline", two, "--fail-on-drop", "0"],
+        ["costs", one],
+        ["export", one, "--format", "tau2", "-o", "out.json"],
+    ):
+        done = command(*arguments)
+        assert done.returncode == 0, (arguments, done.stderr)
+    for name, value in server.items():
+        monkeypatch.setenv(name, value)
+    run = tausweep.load(one)
+    assert b"Findings" in (run.path / "report.html").read_bytes()
+    assert (run.review.collect().height, outcomes(tausweep.load(two))) == (8, outcomes(run))
+    part = max(run._parts("episodes"))
+    with (
+        viewing(run) as url,
+        urllib.request.urlopen(f"{url}pair?part=episodes/{part.name}&row=0") as page,
+    ):
+        assert b"Transcript" in page.read()
+
+    before = outcomes(run)
+    part.write_bytes(part.read_bytes()[:100])
+    assert outcomes(sweep(standin_job(trials=2), one)) == before
+    assert len(list((run.path / "episodes/damaged").glob("*"))) == 1
+
+
+def test_a_driver_that_was_replaced_writes_no_more(monkeypatch):
+    monkeypatch.setattr(lease, "EXPIRY", 1.0)
+    monkeypatch.setattr(lease, "RENEW_EVERY", 3.0)  # as if the first had stalled
+    folder = run_folder("s3://lab/stalled")
+    first = RunWriter(folder)
+    with RunWriter(folder), pytest.raises(RunError, match="another run has taken it over"):
+        first.flush()
+
+
+@pytest.mark.parametrize(
+    ("address", "variables", "said"),
+    [
+        ("s3://lab/none", {}, "not a run directory"),
+        ("s3://lab/none", {"AWS_SECRET_ACCESS_KEY": "wrong"}, "Check the address and the keys"),
+        ("s3://id:hush@lab/none", {}, "must hold no key"),
+        ("s4://lab/none", {}, "cannot be opened"),
+    ],
+)
+def test_a_bad_address_is_one_line(address, variables, said, monkeypatch):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    done = command("status", address)
+    assert (done.returncode, said in done.stderr, "hush" in done.stderr) == (2, True, False)
