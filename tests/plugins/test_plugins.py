@@ -158,6 +158,16 @@ def test_files_travel_calls_are_cached_and_an_outage_is_never_graded(ray, provid
         sweep(job)
 
 
+def test_a_planning_call_requires_no_tool_in_no_user_mode(ray, provider):
+    example("docs/plugins/agent.md")
+    provider.models["agent"] = lambda body: (
+        calls(("1", "done", {})) if "tools" in body else "A plan."
+    )
+    agent = provider.model("agent", plugin="study/my_agent:Planner")
+    sweep(provider.job(agents={"a": agent}, modes=["no-user"]))
+    assert [body.get("tool_choice") for body in provider.bodies("agent")] == [None, "required"]
+
+
 def test_a_simulator_needs_no_model(ray):
     save("scripted.py", "class Quiet:\n    def reply(self, turn): return '###STOP###'")
     run = sweep(standin_job(users={"quiet": {"plugin": "scripted:Quiet"}}, tasks=1))

@@ -51,8 +51,9 @@ def count_for(data: Outcomes, factor: str, groups: Sequence[str]) -> pl.DataFram
     try:
         return count_outcomes(data, [factor, *groups])
     except InputError as error:
+        said = str(error)
         raise InputError(
-            str(error).replace("by: ", "factor: ") if repr(factor) in str(error) else error
+            said.replace("by: ", "factor: ") if repr(factor) in said else said
         ) from None
 
 

@@ -94,7 +94,7 @@ def _with_calls(
     if prices:
         models |= set(calls["model"].unique())
         calls = calls.with_columns(repriced(models, prices))
-        for role in ("agent", "user", "judge", "tool"):
+        for role in COST_COLUMNS:
             totals[f"new_{role}"] = whole(pl.when(role=role).then(cost).otherwise(0.0))
             totals[f"any_{role}"] = (pl.col("role") == role).any()
     episodes = numbered.join(calls.group_by("row").agg(**totals), "row", how="left")

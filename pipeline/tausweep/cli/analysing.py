@@ -42,7 +42,8 @@ def compare(
 ) -> None:
     """Show paired differences between the levels of a factor. Can be a CI gate."""
     from tausweep.report.comparison import Comparison
-    from tausweep.report.terminal import print_lines, show
+    from tausweep.report.console import print_lines
+    from tausweep.report.terminal import show
     from tausweep.store.run import load
 
     if factor is None and len(directories) == 1:
@@ -76,8 +77,9 @@ def costs(
     from tausweep.analysis.costs import costs as costs_by
     from tausweep.analysis.outcomes import cell_factors, count_outcomes
     from tausweep.analysis.spend import spend
+    from tausweep.report.console import print_lines
     from tausweep.report.tables import costs_table, spend_table
-    from tausweep.report.terminal import print_lines, show
+    from tausweep.report.terminal import show
     from tausweep.report.wording import standin_note
     from tausweep.store.run import load
 
@@ -136,8 +138,9 @@ def review(
     as_json: AsJson = False,
 ) -> None:
     """Have a model label the errors of the agent and of the simulator."""
+    from tausweep.report.console import print_lines
     from tausweep.report.tables import review_table
-    from tausweep.report.terminal import print_lines, show
+    from tausweep.report.terminal import show
     from tausweep.report.wording import standin_note
     from tausweep.store.run import load
     from tausweep.sweep.reviewing import review_run, reviewer_of

@@ -112,7 +112,7 @@ def export(
     ] = False,
 ) -> None:
     """Write upstream's results, a leaderboard submission, or chat JSONL for fine-tuning."""
-    from tausweep.report.terminal import print_lines
+    from tausweep.report.console import print_lines
     from tausweep.report.wording import standin_note
     from tausweep.store.formats.chat import export_chat
     from tausweep.store.formats.exporting import export_results

@@ -22,7 +22,7 @@ from tausweep.errors import RunError
 def status(directory: RunDirectory, as_json: AsJson = False) -> None:
     """Show progress, missing trials by reason, and spend. Works during a run."""
     from tausweep.analysis.status import status_of
-    from tausweep.report.terminal import print_lines
+    from tausweep.report.console import print_lines
     from tausweep.report.wording import status_lines
     from tausweep.store.run import load
 

@@ -80,6 +80,14 @@ def run(
     flags = Flags(**{name: given[name] for name in Flags.__dataclass_fields__})
     if job and flags.given():
         raise InputError(f"{flags.given()[0]}: stands in for a job file. Set it in {job} instead.")
+
+    def show(study: Study) -> None:
+        if as_json:
+            print_json(study.as_json())
+        else:
+            print_study(study, in_full=False)
+            print(f"Results are in {next(iter(study.runs.values())).path}.")
+
     try:
         result = launch.run(
             job or flags.job(),
@@ -91,16 +99,11 @@ def run(
             metrics_host=metrics_host,
             only=read_levels(only, "--only"),
             rehearse=rehearse,
+            _show=show,
         )
     except KeyboardInterrupt:
         print("Interrupted. What was done is saved, and the same command resumes.", file=sys.stderr)
         raise typer.Exit(INCOMPLETE) from None
-    study = Study([result])
-    if as_json:
-        print_json(study.as_json())
-    else:
-        print_study(study, in_full=False)
-        print(f"Results are in {result.path}.")
     if result._manifest.status != "complete":
         raise typer.Exit(INCOMPLETE)
 

@@ -55,9 +55,7 @@ def _living_nodes() -> dict[str, int]:
 
 
 class Crew:
-    """One worker for each CPU of each node, unless a number is `wanted`; and never more than
-    `most`.
-    """
+    """One worker for each CPU of each node, or the number `wanted`; and no more than `most`."""
 
     def __init__(
         self, plan: Plan, sources: Sequence[str], wanted: int | None, most: int, cluster: bool

@@ -55,7 +55,9 @@ class _Speaker:
     async def speak(
         self, messages: list[Json], tools: Sequence[Json], choice: str | None
     ) -> Message:
-        self.plugin, self.tool_choice = self.plugin or self.make(), choice
+        if self.plugin is None:
+            self.plugin = self.make()
+        self.tool_choice = choice
         before = len(self.calls.calls)
         try:
             async with asyncio.timeout(self.patience) as self.clock:
@@ -79,8 +81,9 @@ class _Speaker:
             raise ValueError("this simulator has no `model` in the job")
         self._wait(1)
         try:
+            params = params if tools else params | {"tool_choice": None}  # an error without tools
             message = await self.calls.complete(
-                self.role, messages, tools, self.tool_choice if tools else None, params=params
+                self.role, messages, tools, self.tool_choice, params=params
             )
         except Ungraded as failure:
             if not isinstance(failure, ContextOverflow | UnusableReply):

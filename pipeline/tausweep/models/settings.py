@@ -3,7 +3,7 @@
 import difflib
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -107,6 +107,15 @@ def check_key(endpoint: Endpoint, variables: Mapping[str, str]) -> None:
             f"{endpoint.key}: {endpoint.model} needs {name}, which is not set. "
             "Export it, or put it in a .env file beside the job."
         )
+
+
+def check_revisions(sharing_a_cache: Iterable[Endpoint]) -> None:
+    for endpoint in sharing_a_cache:
+        if endpoint.api_bases and not endpoint.revision:
+            raise InputError(
+                f"{endpoint.key}.revision: missing. With a shared `cache`, a model with an "
+                "api_base needs one, so that new weights never replay old answers. Add it."
+            )
 
 
 def _near_miss(name: str) -> str | None:

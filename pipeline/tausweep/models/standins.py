@@ -68,8 +68,6 @@ class Standins:
             reply = _customer(messages, settings, request.seed)
         elif name == "judge":
             reply = _verdicts(messages, request.task)
-        elif name != "reviewer" and not request.body.get("tools"):
-            reply = {"content": "I will take one step at a time."}  # a plug-in asks it to plan
         elif name == "reviewer":
             reply = _review(json.loads(messages[-1]["content"]))
         else:
@@ -113,6 +111,8 @@ def _agent(name: str, request: Request, settings: Settings) -> Json:
         return step.arguments
     if step.requestor == "user" and not solo:
         return {"content": f"Please run {step.name} with {json.dumps(step.arguments)}"}
+    if not request.body.get("tools"):  # a plug-in asks it to plan
+        return {"content": f"Next comes {step.name}."}
     return _call(done, step.name, step.arguments)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tausweep.analysis.status import Status
 from tausweep.episode.transcript import Json
 from tausweep.job.cells import FACTORS
-from tausweep.report.terminal import print_lines, print_table
+from tausweep.report.console import print_lines, print_table
 from tausweep.report.wording import status_lines
 
 

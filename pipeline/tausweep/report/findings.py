@@ -184,10 +184,12 @@ def _causes(study: Study) -> Iterator[str]:
 
 
 def _review(study: Study) -> Iterator[str]:
-    for row in (
-        study.model_labelled_review.filter(label="simulator_error").head(MOST + 1).to_dicts()
-    ):
+    """Says what was reviewed, since a review of failures alone finds more errors."""
+    rates = study.model_labelled_review
+    for row in rates.filter(label="simulator_error").head(MOST + 1).to_dicts():
+        own = rates.filter(reviewer=row["reviewer"], user=row["user"], label="loophole_failure")
         yield (
-            f"The simulator {row['user']} erred in {with_span(row, 'rate', percent)} of "
-            f"{counted(row['reviewed'], 'episode')}, as model-labelled by {row['reviewer']}."
+            f"The simulator {row['user']} erred in {with_span(row, 'rate', percent)} of the "
+            f"{counted(row['reviewed'], 'episode')} reviewed, {own['reviewed'].sum():,} of them "
+            f"failures, as model-labelled by {row['reviewer']}."
         )

@@ -9,8 +9,9 @@ import polars as pl
 
 from tausweep.analysis.outcomes import cell_factors
 from tausweep.episode.transcript import Json
+from tausweep.report.console import print_lines
 from tausweep.report.tables import count, tabulate
-from tausweep.report.terminal import print_lines, show
+from tausweep.report.terminal import show
 from tausweep.report.wording import counted, dollars, standin_note
 
 

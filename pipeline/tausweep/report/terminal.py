@@ -1,39 +1,14 @@
-"""Prints tables and notes. Labels and providers' messages are printed as text, never as markup."""
+"""Prints a study, and tables of results."""
 
-import sys
-from collections.abc import Iterable, Sequence
-
-import rich.table
-from rich import box
-from rich.console import Console
-from rich.text import Text
-
+from tausweep.report.console import print_lines, print_table, room
 from tausweep.report.findings import cautions, findings, run_notes
 from tausweep.report.sections import headline, tables_of
 from tausweep.report.study import Study
 from tausweep.report.tables import Table, curve_table, shown_ks
-from tausweep.report.wording import plain
 
-_UNWRAPPED = 10_000
 # Rows of each table after the first. The page and the JSON have the rest.
 _MOST_ROWS = {"variance": 10, "flaky_tasks": 5, "tasks_never_passed": 10, "against": None}
 _USUAL_ROWS = 40
-
-
-def print_lines(lines: Iterable[str]) -> None:
-    for line in lines:
-        print(plain(line))
-
-
-def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = rich.table.Table(
-        box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False
-    )
-    for name in heading:
-        table.add_column(Text(plain(name)), overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(plain(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else _UNWRAPPED).print(table)
 
 
 def show(table: Table, most: int | None = None) -> None:
@@ -59,8 +34,8 @@ def print_study(study: Study, in_full: bool) -> None:
 def _fitted_curve(study: Study) -> Table:
     """On a narrow terminal intervals go under their estimates, then the curve's middle goes."""
     parts, ks = (headline(study), study.pass_k, study.costs), shown_ks(study.pass_k)
-    table, room = curve_table(*parts), Console().width if sys.stdout.isatty() else _UNWRAPPED
-    while _width(table) > room:
+    table = curve_table(*parts)
+    while _width(table) > room():
         table = curve_table(*parts, ks, stacked=True)
         if len(ks) <= 2:
             break

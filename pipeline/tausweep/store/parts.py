@@ -123,13 +123,9 @@ def is_intact(part: Place, thorough: bool) -> bool:
 
 def set_aside(part: Place) -> None:
     """Move a damaged part to where no reader's glob finds it. Nothing is deleted."""
-    folder, name = part.parent / "damaged", f"{part.name}.damaged"
-    if isinstance(part, Path):
-        Path(str(folder)).mkdir(exist_ok=True)
-        part.replace(str(folder / name))
-    else:
-        write_whole(folder / name, part.read_bytes())
-        part.unlink()
+    folder = part.parent / "damaged"
+    write_whole(folder / f"{part.name}.damaged", part.read_bytes())
+    part.unlink()
     log.warning("%s is damaged, and was moved to %s. What it held is redone.", part, folder)
 
 

@@ -6,6 +6,7 @@ Recovery writes whichever of the two is missing for a stem.
 """
 
 import contextlib
+import os
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -27,10 +28,10 @@ PART_BYTES = 32 << 20
 EMPTY = "0"  # the stem of the part that each table starts with
 
 
-def run_folder(location: str | Place) -> Place:
+def run_folder(location: str | os.PathLike[str] | Place) -> Place:
     if isinstance(location, RemotePath):
         return location
-    text = str(location).removeprefix("file://")
+    text = os.fspath(location).removeprefix("file://")
     return RemotePath.of(text) if "://" in text else Path(text).expanduser()
 
 

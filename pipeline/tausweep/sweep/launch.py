@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -20,7 +20,7 @@ from tausweep.job.cells import FACTORS, check_levels
 from tausweep.job.load import anchored, load_job
 from tausweep.job.schema import Job, Reviewer
 from tausweep.models.budget import Budget
-from tausweep.models.settings import check_key, rehearsal
+from tausweep.models.settings import check_key, check_revisions, rehearsal
 from tausweep.report.page import write_page
 from tausweep.report.study import Study
 from tausweep.store import manifest as manifests
@@ -46,6 +46,7 @@ def run(
     only: Mapping[str, str | Sequence[str]] | None = None,
     rehearse: bool = False,
     progress: bool = True,
+    _show: Callable[[Study], None] = lambda _: None,  # lets the command print what the page holds
 ) -> Run:
     """Run a sweep into the directory `output`, by default runs/NAME. The same call resumes it.
 
@@ -60,9 +61,9 @@ def run(
         job_read, folders = read_job(job)
         job_read.max_concurrency = max_concurrency or job_read.max_concurrency
         plan = plan_job(job_read, folders, rehearse)
-        _check_shared_cache(plan)
+        check_revisions(plan.gateway.endpoints if plan.job.cache else [])
     default = Path("runs", plan.job.name + "-rehearsal" * rehearse)
-    folder = run_folder(os.fspath(output or default))
+    folder = run_folder(output or default)
     wanted = _select(plan, only or {})
     if in_ray_job():
         address = address or os.environ.get("RAY_ADDRESS", "auto")
@@ -92,17 +93,17 @@ def run(
             if manifest.status == "incomplete" and len(wanted) < len(plan.cells):
                 manifest.stops.append(Stop(reason="only", message="Only some cells were chosen."))
             writer.save(manifest)
-        if not (interrupted := any(stop.reason == "interrupted" for stop in manifest.stops)):
-            metrics.wait_for_last_scrape()
+        if any(stop.reason == "interrupted" for stop in manifest.stops):
+            raise KeyboardInterrupt(f"{folder} is saved. The same call resumes it.")
+        metrics.wait_for_last_scrape()
     result = Run(folder)
     if plan.job.reviewer and manifest.status == "complete":
         reviewer = plan.job.reviewer
         if rehearse:
             reviewer = Reviewer(**dict(rehearsal(reviewer, "reviewer")), sample=reviewer.sample)
         review_run(result, reviewer, {}, folders)
-    write_page(Study([result]), folder / "report.html")
-    if interrupted:
-        raise KeyboardInterrupt(f"{folder} is saved. The same call resumes it.")
+    write_page(study := Study([result]), folder / "report.html")
+    _show(study)
     if manifest.status != "complete":
         missing = status_of(result).missing_by_reason
         counts = ", ".join(f"{count:,} {reason}" for reason, count in missing.items())
@@ -137,15 +138,6 @@ def _check_lasting(folder: Place) -> None:
             f"-o {folder}: lies in the Ray job's working directory, which Ray deletes. Give an "
             "absolute path on the head node, or an s3:// address."
         )
-
-
-def _check_shared_cache(plan: Plan) -> None:
-    for endpoint in plan.gateway.endpoints:
-        if plan.job.cache and endpoint.api_bases and not endpoint.revision:
-            raise InputError(
-                f"{endpoint.key}.revision: missing. With a shared `cache`, a model with an "
-                "api_base needs one, so that new weights never replay old answers. Add it."
-            )
 
 
 def _select(plan: Plan, only: Mapping[str, str | Sequence[str]]) -> list[int]:

@@ -23,6 +23,7 @@ from tausweep.models.budget import Budget
 from tausweep.models.faults import FATAL
 from tausweep.models.gateway import Gateway, GatewaySettings
 from tausweep.models.local import local_gateway
+from tausweep.models.settings import check_revisions
 from tausweep.store import parts
 from tausweep.store.formats.selection import Selection
 from tausweep.store.rows import stored_messages
@@ -77,11 +78,10 @@ def review_run(run: Run, reviewer: Reviewer, where: Where, folders: Sequence[Pat
             f"reviewer.price: no price is known for {reviewer.model}, so budget_usd cannot be "
             "kept. Add `price: {input: X, output: Y}`, in USD a million tokens."
         )
+    check_revisions(settings.endpoints if job.get("cache") else [])
     chosen = _sample(selection, reviewer.sample)
-    outcome, name = (
-        Outcome(chosen.height),
-        "@".join(filter(None, [reviewer.model, reviewer.revision])),
-    )
+    outcome = Outcome(chosen.height)
+    name = "@".join(filter(None, [reviewer.model, reviewer.revision]))
     with RunWriter(run.path, job.get("cache") and Path(job["cache"])) as writer:
         writer.recover()
         try:
@@ -161,12 +161,10 @@ class _Reviewing:
             outcome.labelled.append({name: row[name] for name in TRIAL_KEY} | labels)
         except Ungraded as failure:
             outcome.failures[failure.reason] += 1
-            if failure.reason in FATAL or outcome.failures.total() >= AT_ONCE + len(
-                outcome.labelled
-            ):
+            mostly_fails = outcome.failures.total() >= AT_ONCE + len(outcome.labelled)
+            if failure.reason in FATAL or mostly_fails:
                 outcome.stop = failure.detail
-        paid = sum(call["cost_usd"] or 0 for call in calls.calls if not call["replayed"])
-        self.spent += paid
+        self.spent += sum(call["cost_usd"] or 0 for call in calls.calls if not call["replayed"])
         self.budget.ended(None)
         self.budget.learn(None, sum(call["cost_usd"] or 0 for call in calls.calls))
 

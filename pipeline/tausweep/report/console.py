@@ -1,0 +1,32 @@
+"""Prints text and tables. Labels and providers' messages are printed as text, never as markup."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+import rich.table
+from rich import box
+from rich.console import Console
+from rich.text import Text
+
+from tausweep.report.wording import plain
+
+
+def room() -> int:
+    """The columns to fit. A pipe takes any number."""
+    return Console().width if sys.stdout.isatty() else 10_000
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(plain(line))
+
+
+def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = rich.table.Table(
+        box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False
+    )
+    for name in heading:
+        table.add_column(Text(plain(name)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+    Console(width=room()).print(table)
