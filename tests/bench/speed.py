@@ -32,7 +32,7 @@ REPLAYED = {
 }
 # Two sizes take start-up out. For both runners they differ by the same tasks.
 TASKS = {"airline": (10, 50), "retail": (6, 36), "telecom": (4, 24)}
-TRIALS = 40  # ours, which would otherwise be lost in the noise of starting
+TRIALS = 30  # ours, which would otherwise be lost in the noise of starting
 
 
 class Played(NamedTuple):
@@ -151,7 +151,7 @@ def coordinator(small, large):
 
 
 def stored(upstream, once):
-    """One trial a task: replayed trials repeat each other, and would compress as no real ones do."""
+    """One trial a task: replayed trials repeat, and would compress as no real ones do."""
     sizes = [each(*pair, lambda played: played.size) for pair in (upstream, once)]
     print(
         f"  RATIO stored size, upstream / ours: {sizes[0] / sizes[1]:.1f} ({sizes[0]:,.0f} and "

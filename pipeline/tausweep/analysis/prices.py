@@ -41,7 +41,7 @@ def _pattern_for(model: str, prices: Mapping[str, Price]) -> str | None:
 
 
 def repriced(models: Iterable[str | None], prices: Mapping[str, Price]) -> pl.Expr:
-    """`cost_usd` of calls to these models. One that `prices` does not name keeps its stored cost."""
+    """`cost_usd` of calls to these models. One that `prices` lacks keeps its stored cost."""
     cached, written = (
         pl.col(name).fill_null(0) for name in ("cached_tokens", "cache_write_tokens")
     )

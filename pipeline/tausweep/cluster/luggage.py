@@ -1,4 +1,4 @@
-"""What a worker is sent before it starts: plug-ins, and on a cluster tausweep and its source too."""
+"""What a worker is sent first: plug-ins, and on a cluster tausweep and its source too."""
 
 import hashlib
 from collections.abc import Sequence

@@ -133,7 +133,7 @@ class Gateway:
     async def _retry(
         self, attempt: Callable[[], Awaitable[Answer]], first: ProviderFault, caller: Caller
     ) -> Answer:
-        """tenacity takes over at the first fault: on every call it would cost a seventh of the CPU."""
+        """tenacity takes over at the first fault: on every call it cost a seventh of the CPU."""
         retrying = tenacity.AsyncRetrying(
             stop=tenacity.stop_after_attempt(self.settings.attempts),
             retry=tenacity.retry_if_exception(

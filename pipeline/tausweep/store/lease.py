@@ -37,7 +37,7 @@ class Lease:
         self._lost = False
 
     def take(self) -> bool:
-        """Clocks may differ, so another's lease counts as dead only once it is seen to stand still."""
+        """Clocks may differ, so another's lease is dead only once it is seen to stand still."""
         seen, deadline = _read(self.path), time.monotonic() + EXPIRY
         while seen and time.monotonic() < deadline:
             time.sleep(RENEW_EVERY / 2)

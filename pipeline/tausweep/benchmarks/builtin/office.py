@@ -175,7 +175,7 @@ class Office(Domain):
 
     @tool("agent", writes=True)
     def escalate_charge(self, account_id: str, charge_id: str) -> str:
-        """Pass a disputed charge to the billing team, who write to the customer within five days."""
+        """Pass a disputed charge to the billing team, who answer within five days."""
         charge = self._charge(account_id, charge_id)
         note(self._change(account_id)["escalated"], charge["id"])
         return "The billing team has the case."

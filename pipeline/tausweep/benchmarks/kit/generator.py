@@ -32,7 +32,7 @@ class Options(Section):
 
 
 class Generator:
-    """A task's definition holds its whole start, its solution, and the records that it must leave."""
+    """A task's definition holds its start, its solution, and the records that it must leave."""
 
     def __init__(self, kind: type[Domain], options: Options) -> None:
         self.kind = kind
