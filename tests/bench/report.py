@@ -41,14 +41,13 @@ def main():
     usages = []
     with tempfile.TemporaryDirectory() as scratch:
         for tasks in (125, 1250):
-            run = synthetic(Path(scratch, f"run-{tasks}"), tasks, 4, words=200, **CELLS)
+            run = synthetic(Path(scratch, f"run-{tasks}"), tasks, 4, **CELLS)
             usages.append(usage := measure([*COMMAND, "report", run.path]))
             assert usage.status == 0
             print(
                 f"{800 * tasks:,} episodes: {usage.wall:.1f} s, peak {usage.memory / 1e6:,.0f} MB"
             )
-            if tasks == 125:
-                view(run)
+        view(synthetic(Path(scratch, "long"), 125, 4, words=200, **CELLS))
     print(f"1,000,000 / 100,000 in time: {usages[1].wall / usages[0].wall:.1f}")
 
 

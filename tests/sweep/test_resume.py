@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import polars as pl
@@ -108,7 +109,10 @@ def test_damaged_parts_are_named_and_only_what_they_held_is_redone(provider, cap
 
 
 def test_a_second_run_on_one_directory_is_refused():
-    with hold(Path("run")), pytest.raises(tausweep.InputError, match="another run is using it"):
+    with (
+        closing(hold(Path("run"))),
+        pytest.raises(tausweep.InputError, match="another run is using it"),
+    ):
         sweep(standin_job())
 
 
