@@ -17,4 +17,4 @@ reasoning:
   medium: {reasoning_effort: medium}
   high: {reasoning_effort: high}
 
-budget_usd: 1500
+budget_usd: 2000

@@ -17,4 +17,4 @@ users:
 
 reviewer: {model: gpt-5.2, sample: 300}
 
-budget_usd: 1000
+budget_usd: 1200

@@ -2,7 +2,7 @@
 
     python -m tests.bench.speed --peer PATH_OF_TAU2 [PART...]
 
-The parts are cpu, flight, growth and plan. All of them take about 40 minutes on 2 cores.
+The parts are cpu, flight, growth and plan. All of them take about 35 minutes on 2 cores.
 """
 
 import argparse
