@@ -5,11 +5,14 @@ import time
 import urllib.request
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import tausweep
 from tausweep.errors import RunError
-from tausweep.store import lease
+from tausweep.store import lease, parts
+from tausweep.store.manifest import Manifest
+from tausweep.store.schema import REPLIES
 from tausweep.store.writer import RunWriter, run_folder
 from tests.support.browser import viewing
 from tests.support.ports import wait_until
@@ -35,13 +38,15 @@ def test_a_killed_run_resumes_from_another_working_directory(ray, provider, monk
     clean = outcomes(sweep(job, "clean"))
     needed, answer = len(provider.seen), provider.models["agent"]
     provider.seen.clear()
-    provider.models["agent"] = lambda body: time.sleep(0.6) or answer(body)
+    provider.models["agent"] = lambda body: (
+        time.sleep(200 if len(provider.seen) > 45 else 0.3) or answer(body)
+    )
     with running([*COMMAND, "run", write_job(job), "-o", uri, "--workers", "1"], "log") as driver:
-        wait_until(lambda: len(provider.seen) > 15, driver)
-        assert json.loads(command("status", uri, "--json").stdout)["status"] == "running"
+        wait_until(lambda: len(provider.seen) > 45, driver)
+        done = command("status", uri, "--json")
+        assert (done.stderr, json.loads(done.stdout or "{}").get("status")) == ("", "running")
         with pytest.raises(tausweep.InputError, match="another run is using it"):
             RunWriter(run_folder(uri))
-        wait_until(lambda: len(provider.seen) > 45, driver)
         kill(driver)
     assert len(provider.seen) < needed
     provider.models["agent"] = answer
@@ -87,6 +92,18 @@ def test_every_command_takes_an_address(ray, server, monkeypatch):
     part.write_bytes(part.read_bytes()[:100])
     assert outcomes(sweep(standin_job(trials=2), one)) == before
     assert len(list((run.path / "episodes/damaged").glob("*"))) == 1
+
+
+def test_a_journal_file_may_go_while_it_is_read(monkeypatch):
+    folder = run_folder("s3://lab/going")
+    Manifest(name="x").save(folder)
+    journal = parts.write_part(folder / "journal", "1.0", pa.Table.from_pylist([{}], REPLIES))
+    run, opened = tausweep.load(str(folder)), parts.open_part(journal)
+    assert run.spend.collect().height == 1
+    journal.unlink()
+    monkeypatch.setattr(parts, "list_parts", lambda place: [journal] * (place.name == "journal"))
+    monkeypatch.setattr(parts, "open_part", lambda _: opened)
+    assert run.spend.collect().height == 0
 
 
 def test_a_driver_that_was_replaced_writes_no_more(monkeypatch):

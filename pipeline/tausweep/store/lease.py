@@ -53,7 +53,7 @@ class Lease:
 
     def _write(self) -> None:
         started = time.time()
-        self.path.write_bytes(json.dumps([self._holder, started]).encode())
+        self.path.write_bytes(f'["{self._holder}", {started:.3f}]'.encode())  # of one length
         self._renewed = started
 
     def _renew(self) -> None:

@@ -72,8 +72,22 @@ class RemotePath:
         return (self / i.base_name for i in listed if fnmatch.fnmatchcase(i.base_name, pattern))
 
     def read_bytes(self) -> bytes:
-        with self.store.open_input_stream(self.key, compression=None) as file:
-            return bytes(file.read())
+        """Arrow asks for the size first, so a file that is replaced meanwhile is read again."""
+        while True:
+            before = self._size()
+            try:
+                with self.store.open_input_stream(self.key, compression=None) as file:
+                    data = bytes(file.read())
+            except OSError:
+                if self._size() == before:
+                    raise
+            else:
+                if self._size() in (len(data), None):
+                    return data
+
+    def _size(self) -> int | None:
+        size: int | None = self.store.get_file_info(self.key).size
+        return size
 
     def write_bytes(self, data: bytes) -> None:
         """A reader sees all of it or none."""

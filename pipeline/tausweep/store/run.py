@@ -1,6 +1,5 @@
 """Reads a run directory, finished or not."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 
 import polars as pl
@@ -48,10 +47,13 @@ class Run:
         # The journal is read first: whatever has left it by then is in the ledger.
         journal = []
         for file in parts.list_parts(self.path / "journal"):
-            with contextlib.suppress(FileNotFoundError):
+            try:
                 if self._usable(file):
                     rows = pl.DataFrame(parts.open_part(file).read(SPEND.names))
                     journal.append((parts.stem_of(file), rows.lazy()))
+            except OSError:  # in object storage a file can also go while it is being read
+                if file.exists():
+                    raise
         files = parts.list_parts(self.path / "spend")
         written = set(map(parts.stem_of, files))
         recent = [rows for stem, rows in journal if stem not in written]
