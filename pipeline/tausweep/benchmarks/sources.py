@@ -1,6 +1,5 @@
 """Opens the benchmark that a job's `source` names."""
 
-import hashlib
 import importlib.util
 from pathlib import Path
 
@@ -52,8 +51,7 @@ def _open_plugin(plugin: Plugin) -> Benchmark:
     except InputError as error:
         raise InputError(f"source: {error}") from None
     if issubclass(kind, Domain):
-        digest = hashlib.sha256(str(plugin.parcel().digests()).encode()).hexdigest()[:16]
-        return Kit(kind, {"family": "plugin", "name": plugin.short}, digest)
+        return Kit(kind, {"family": "plugin", "name": plugin.short}, plugin.parcel().digest())
     if Benchmark not in kind.__mro__:
         raise InputError(f"source: {plugin.name} must derive from tausweep.plugin.Domain.")
     benchmark: Benchmark = kind()

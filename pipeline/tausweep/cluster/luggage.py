@@ -1,6 +1,5 @@
 """What a worker is sent first: plug-ins, and on a cluster tausweep and its source too."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -31,7 +30,7 @@ def pack(plan: Plan, source: str, remote: bool) -> tuple[str, dict[str, bytes]]:
         elif source != "builtin" and not REFERENCE.fullmatch(source):
             parcels.append((Path(SOURCE), _source(Path(source), _CHECKOUT, domains)))
     files = {(to / name).as_posix(): data for to, p in parcels for name, data in p.files.items()}
-    return hashlib.sha256(str(Parcel(files).digests()).encode()).hexdigest()[:16], files
+    return Parcel(files).digest(), files
 
 
 def _source(root: Path, folders: Sequence[str], domains: set[str]) -> Parcel:

@@ -31,6 +31,10 @@ class Parcel:
             for name, data in sorted(self.files.items())
         }
 
+    def digest(self) -> str:
+        """Of all the names and contents."""
+        return hashlib.sha256(str(self.digests()).encode()).hexdigest()[:16]
+
     def unpack(self, root: Path) -> None:
         for name, data in self.files.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
