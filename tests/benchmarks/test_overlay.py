@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tausweep.benchmarks.overlay import Table, touched_records
+from tausweep.benchmarks.overlay import Shared, Table, touched_records
 from tests.support import upstream
 from tests.support.shared import source
 
@@ -24,21 +24,35 @@ WRITES = {
     "unpack": lambda table, key: {**table}.get(key, []).append(9),
     "copy": lambda table, key: table.copy().get(key, []).append(10),
 }
-writes = st.lists(st.tuples(st.sampled_from(sorted(WRITES)), st.sampled_from("abcd")), max_size=5)
+writes = st.lists(
+    st.tuples(st.sampled_from(sorted(WRITES)), st.sampled_from("abcd"), st.booleans()), max_size=6
+)
 
 
 @given(writes, writes)
 def test_a_view_behaves_as_a_copy(first, second):
     shared = {"a": [], "b": [0], "c": []}
-    views, copies = [Table(shared), Table(shared)], [copy.deepcopy(shared) for _ in range(2)]
+    loaded = Shared(shared)
+    views, copies = [Table(loaded), Table(loaded)], [copy.deepcopy(shared) for _ in range(2)]
     for steps, view, plain in zip((first, second), views, copies, strict=True):
-        for name, key in steps:
+        for name, key, marked_read in steps:
+            view.reading = marked_read and name in ("index", "get", "setdefault", "pop", "assign")
             WRITES[name](view, key)
+            view.end_reading()
             WRITES[name](plain, key)
     cut = touched_records(*views)
     assert (cut[0] == cut[1]) == (copies[0] == copies[1])
     assert [list(view.items()) for view in views] == [list(plain.items()) for plain in copies]
     assert shared == {"a": [], "b": [0], "c": []}
+
+
+def test_reading_copies_nothing():
+    shared = {"a": [0], "b": [1]}
+    view = Table(Shared(shared))
+    view.reading = True
+    assert view["a"] is shared["a"] and list(view.values()) == [[0], [1]]
+    view.end_reading()
+    assert touched_records(view, Table(view.shared)) == ({}, {})
 
 
 @pytest.mark.parametrize(

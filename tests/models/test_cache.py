@@ -1,10 +1,12 @@
 from dataclasses import replace
 
+import orjson
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tausweep.job.cells import Cell, episode_id
-from tausweep.models.calls import cache_key, canonical
+from tausweep.models.calls import cache_key
+from tausweep.models.encoding import AS_IT_CAME, SORTED, Encoder
 from tausweep.models.endpoint import Endpoint
 from tests.support.sweeps import play, standin_job
 
@@ -25,7 +27,8 @@ calls = st.fixed_dictionaries(
 
 def key(cell, task, trial, ordinal, model, revision, body, **elsewhere):
     endpoint = replace(ENDPOINT, model=model, revision=revision, **elsewhere)
-    return cache_key(f"{episode_id(cell, task, trial)} 7", ordinal, endpoint, canonical(body))
+    request = Encoder().dumps(body, SORTED)
+    return cache_key(f"{episode_id(cell, task, trial)} 7", ordinal, endpoint, request)
 
 
 @given(calls, calls)
@@ -47,6 +50,22 @@ def test_keys_stay_as_users_have_stored_them():
         key(Cell(*"abcdefg"), "7", 1, 2, "m", "r", {"messages": []}).hex()
         == "8dd2d706c978bb649ddff2128f9c3cd6"
     )
+
+
+texts = st.text('a"\\\né', max_size=3)
+objects = st.recursive(st.none() | texts, lambda inner: st.dictionaries(texts, inner), max_leaves=4)
+
+
+@given(texts, st.lists(objects, max_size=2), st.lists(st.lists(objects, max_size=2), max_size=4))
+def test_a_growing_conversation_is_encoded_as_if_anew(prompt, tools, turns):
+    messages, encoder = [{"role": "system", "content": prompt}], Encoder()
+    for added in turns:
+        messages += added
+        encoder.follow(messages, tools)
+        body = {"messages": messages, "tools": tools, "a": 1}
+        for sent in (body, body | {"tools": [*tools, 1]}, body | {"messages": messages[::-1]}):
+            for order in (SORTED, AS_IT_CAME):
+                assert encoder.dumps(sent, order) == orjson.dumps(sent, option=order)
 
 
 @given(st.randoms(), st.floats(0, 1))

@@ -1,80 +1,121 @@
 """A copy-on-write view of a large database, so that an episode copies only what it touches."""
 
-import itertools
-import operator
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterator, MutableMapping
 from typing import Any
 
-_ABSENT = object()
+from pydantic_core import to_json
 
 
-class Table(dict[Any, Any]):
-    """A table that starts out holding the shared records, and copies each when it is reached.
+class Shared:
+    """A table as it was loaded, with what each record held when it was first reached."""
 
-    A lookup by key always copies. A scan copies too, unless `scans_only_read` is set.
+    def __init__(self, records: dict[Any, Any]) -> None:
+        self.records = records
+        self._images: dict[Any, bytes] = {}
+        self._texts: dict[Any, bytes] = {}
+
+    def copy_of(self, key: Any) -> Any:
+        return pickle.loads(self._image(key))
+
+    def lend(self, key: Any) -> Any:
+        if key not in self._texts:
+            self._image(key)
+            self._texts[key] = to_json(self.records[key], fallback=repr)
+        return self.records[key]
+
+    def reclaim(self, key: Any) -> dict[Any, Any]:
+        """Take back a lent record. One that was written to is replaced, and stays the writer's."""
+        record = self.records[key]
+        if to_json(record, fallback=repr) == self._texts[key]:
+            return {}
+        self.records[key] = self.copy_of(key)
+        return {key: record}
+
+    def _image(self, key: Any) -> bytes:
+        if key not in self._images:
+            self._images[key] = pickle.dumps(self.records[key], pickle.HIGHEST_PROTOCOL)
+        return self._images[key]
+
+
+class Table(MutableMapping[Any, Any]):
+    """One episode's view of a shared table, which copies each record when it is reached.
+
+    While `reading` it copies nothing, and `end_reading` checks the records that were looked up.
     """
 
-    def __init__(self, shared: Mapping[Any, Any]) -> None:
-        super().__init__(shared)
+    def __init__(self, shared: Shared) -> None:
         self.shared = shared
-        self.scans_only_read = False
+        self.reading = False
+        self.own: dict[Any, Any] = {}
+        self.gone: frozenset[Any] = frozenset()  # deleted once, and so last in order if put back
+        self._lent: tuple[Any, ...] = ()
+
+    def end_reading(self) -> None:
+        lent, self._lent, self.reading = self._lent, (), False
+        for key in lent:
+            if (written := self.shared.reclaim(key)) and key not in self.gone:
+                self.own.setdefault(key, written[key])
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.own or (key in self.shared.records and key not in self.gone)
 
     def __getitem__(self, key: Any) -> Any:
-        record = super().__getitem__(key)
-        if record is self.shared.get(key, _ABSENT):
-            record = self[key] = pickle.loads(pickle.dumps(record, pickle.HIGHEST_PROTOCOL))
-        return record
+        if key not in self.own:
+            if key not in self:
+                raise KeyError(key)
+            if self.reading:
+                self._lent += (key,)
+                return self.shared.lend(key)
+            self.own[key] = self.shared.copy_of(key)
+        return self.own[key]
 
-    def __iter__(self) -> Any:
-        # Defining this makes dict(table) and {**table} go through __getitem__.
-        return super().__iter__()
+    def __setitem__(self, key: Any, record: Any) -> None:
+        self.own[key] = record
 
-    def get(self, key: Any, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
+    def __delitem__(self, key: Any) -> None:
+        if key not in self:
+            raise KeyError(key)
+        self.own.pop(key, None)
+        self.gone |= {key}
 
-    def setdefault(self, key: Any, default: Any = None) -> Any:
-        self.get(key)
-        return super().setdefault(key, default)
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.uncopied())
 
-    def pop(self, key: Any, *default: Any) -> Any:
-        self.get(key)
-        return super().pop(key, *default)
+    def __reversed__(self) -> Iterator[Any]:
+        return reversed(self.uncopied().keys())
+
+    def __len__(self) -> int:
+        return len(self.uncopied())
+
+    def values(self) -> Any:
+        return self.uncopied().values() if self.reading else super().values()
+
+    def items(self) -> Any:
+        return self.uncopied().items() if self.reading else super().items()
 
     def popitem(self) -> tuple[Any, Any]:
-        self.get(next(reversed(self), _ABSENT))
-        return super().popitem()
+        key, _ = dict(self.uncopied()).popitem()
+        return key, self.pop(key)
 
     def copy(self) -> dict[Any, Any]:
         return dict(self.items())
 
-    def values(self) -> Any:
-        self._before_scan()
-        return super().values()
+    def cut_to(self, keys: list[Any]) -> dict[Any, Any]:
+        own, shared = self.own, self.shared.records
+        return {key: own[key] if key in own else shared[key] for key in keys if key in self}
 
-    def items(self) -> Any:
-        self._before_scan()
-        return super().items()
-
-    def _before_scan(self) -> None:
-        if not self.scans_only_read:
-            for key in self:
-                self[key]
-
-    def touched(self) -> set[Any]:
-        """The keys whose records may differ from the shared ones."""
-        shared, keys = self.shared, self.keys()
-        # Without a loop in Python, which over thousands of records was a tenth of an episode.
-        theirs = map(shared.get, keys, itertools.repeat(_ABSENT))
-        own = set(itertools.compress(keys, map(operator.is_not, super().values(), theirs)))
-        added = sum(key not in shared for key in own)
-        return own if len(self) - added == len(shared) else own | (shared.keys() - keys)
+    def uncopied(self) -> dict[Any, Any]:
+        records = self.shared.records
+        if self.gone:
+            records = {key: records[key] for key in records if key not in self.gone}
+        return records | self.own if self.own else records
 
 
 def touched_records(first: Any, second: Any) -> tuple[Any, Any]:
     """Two views of one table, cut down to the records that either has touched."""
     if not (isinstance(first, Table) and isinstance(second, Table)):
-        return first, second
-    keys = sorted(first.touched() | second.touched(), key=str)
-    cut = [{k: dict.__getitem__(table, k) for k in keys if k in table} for table in (first, second)]
-    return cut[0], cut[1]
+        whole = [t.uncopied() if isinstance(t, Table) else t for t in (first, second)]
+        return whole[0], whole[1]  # a tool put a table of its own in the view's place
+    keys = sorted({*first.own, *first.gone, *second.own, *second.gone}, key=str)
+    return first.cut_to(keys), second.cut_to(keys)

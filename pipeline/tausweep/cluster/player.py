@@ -79,14 +79,11 @@ class Episode:
     ) -> EpisodeCalls:
         player, filed = self.player, key | {"episode": number}
         caller = Caller(number, self.task, seed, player.plan.job.timeouts.episode)
-        return EpisodeCalls(
-            player.gateway,
-            self.cell.endpoints,
-            caller,
-            self.seed,
-            cached,
-            lambda call: player.rows["replies"].append(call | filed),
-        )
+
+        def record(call: Json, cache_key: bytes, reply: str | None) -> None:
+            player.rows["replies"].append({**call, **filed, "key": cache_key, "reply": reply})
+
+        return EpisodeCalls(player.gateway, self.cell.endpoints, caller, self.seed, cached, record)
 
     def _setup_calls(self) -> EpisodeCalls:
         """Calls that belong to the domain, and to no trial."""

@@ -8,8 +8,6 @@ import resource
 from collections import Counter, defaultdict
 from pathlib import Path
 
-import pyarrow as pa
-
 from tausweep.cluster.exchange import Delivery, Ended, Report
 from tausweep.cluster.plan import Plan
 from tausweep.cluster.player import Episode, Player
@@ -17,6 +15,7 @@ from tausweep.episode.ports import Ungraded
 from tausweep.episode.transcript import Json
 from tausweep.models.gateway import Gateway
 from tausweep.models.permits import Permits
+from tausweep.store.rows import batch_of
 from tausweep.store.schema import EPISODES, FAILURES, REPLIES
 
 SCHEMAS = {"replies": REPLIES, "episodes": EPISODES, "failures": FAILURES}
@@ -54,7 +53,8 @@ class Shift:
         await self.player.warm_up()
         # The databases never become garbage, and the collector would keep walking them.
         gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
+        # An episode leaves few cycles, while a collection walks every call in flight.
+        gc.set_threshold(300_000, 3, 3)
 
     def deliver(self, delivery: Delivery) -> None:
         if delivery.paced is not None:
@@ -80,7 +80,7 @@ class Shift:
                 await self.urgent.wait()
         self.urgent.clear()
         tables = {
-            table: pa.RecordBatch.from_pylist(rows, SCHEMAS[table]).serialize().to_pybytes()
+            table: batch_of(rows, SCHEMAS[table]).serialize().to_pybytes()
             for table, rows in self.player.rows.items()
         }
         gateway = self.gateway

@@ -5,6 +5,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+import orjson
+
 from tausweep.episode.ports import Check, Difference
 from tausweep.episode.transcript import storable
 
@@ -21,10 +23,18 @@ def check_database(expected: Any, actual: Any) -> Check:
 _text = json.JSONEncoder(sort_keys=True, default=str).encode
 
 
+def _surely_same(expected: Any, actual: Any) -> bool:
+    """Quick, and never wrong when true: `==` tells NaN from null, and orjson 1 from 1.0."""
+    try:
+        return bool(expected == actual and orjson.dumps(expected) == orjson.dumps(actual))
+    except TypeError:  # what orjson does not write
+        return False
+
+
 def _compare(path: str, expected: Any, actual: Any) -> Iterator[Difference]:
+    if _surely_same(expected, actual):
+        return
     if isinstance(expected, dict) and isinstance(actual, dict):
-        if expected == actual and _text(expected) == _text(actual):
-            return
         for key in {**expected, **actual}:
             place = storable(f"{path}.{key}" if path else str(key))
             yield from _compare(place, expected.get(key, _ABSENT), actual.get(key, _ABSENT))

@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 from typing import NamedTuple
 
-from tausweep.episode.task import THINK_TOOL, Scene, tool_schema
+from tausweep.episode.task import THINK_TOOL, Same, Scene, tool_schema
 from tausweep.episode.transcript import Json
 
 _THINK = tool_schema(
@@ -33,26 +33,13 @@ class Scaffold(NamedTuple):
             )
         if self.think_tool is not None:
             scene = replace(
-                scene, agent_tools=_with_thinking(_Same(scene.agent_tools), self.think_tool)
+                scene, agent_tools=_with_thinking(Same(scene.agent_tools), self.think_tool)
             )
         return scene
 
 
-class _Same:
-    """A list, by identity, so that scenes that share their tools go on sharing them."""
-
-    def __init__(self, tools: list[Json]) -> None:
-        self.tools = tools
-
-    def __hash__(self) -> int:
-        return id(self.tools)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.tools is self.tools
-
-
 @functools.lru_cache(maxsize=256)
-def _with_thinking(given: _Same, wanted: bool) -> list[Json]:
+def _with_thinking(given: Same[list[Json]], wanted: bool) -> list[Json]:
     others = [tool for tool in given.tools if tool["function"]["name"] != THINK_TOOL]
     if not wanted:
         return others

@@ -1,11 +1,13 @@
 """What a benchmark hands to an episode: a task, its scene, and the rules of play."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 from tausweep.episode.transcript import Json, Message, Speaker
 
+T = TypeVar("T")
 CheckKind = Literal["database", "assertion", "communicate", "action", "judge"]
 
 STOP = "###STOP###"
@@ -53,6 +55,19 @@ class Task:
         return "judge" in self.basis and bool(self.judged)
 
 
+class Same(Generic[T]):
+    """A list by its identity, so that the scenes that share their tools share work on them."""
+
+    def __init__(self, tools: T) -> None:
+        self.tools = tools
+
+    def __hash__(self) -> int:
+        return id(self.tools)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and other.tools is self.tools
+
+
 @dataclass(frozen=True)
 class Scene:
     """What the two models are given at the start."""
@@ -67,7 +82,8 @@ class Scene:
 
     def with_addenda(self, addenda: Mapping[str, str]) -> "Scene":
         def extended(text: str, place: str) -> str:
-            return f"{text}\n\n{addenda[place]}" if place in addenda else text
+            # Interned, so that thousands of episodes hold one copy.
+            return sys.intern(f"{text}\n\n{addenda[place]}" if place in addenda else text)
 
         if not addenda:
             return self

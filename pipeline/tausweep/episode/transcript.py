@@ -45,4 +45,4 @@ class Message:
 
 def storable(text: str) -> str:
     """Text without half surrogate pairs, which JSON can carry but UTF-8 cannot."""
-    return text.encode(errors="replace").decode()
+    return text if text.isascii() else text.encode(errors="replace").decode()

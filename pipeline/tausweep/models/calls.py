@@ -4,28 +4,30 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 import orjson
 
 from tausweep.episode.ports import Role, UnusableReply
 from tausweep.episode.transcript import Json, Message
+from tausweep.models.encoding import SORTED
 from tausweep.models.endpoint import Endpoint
 from tausweep.models.gateway import Caller, Gateway
 from tausweep.models.prices import Usage, cost_of
-from tausweep.models.replies import read_message
+from tausweep.models.replies import Completion, read_message
 
+T = TypeVar("T")
 ASKS_FOR_A_USABLE_REPLY = 3
+_PARTIES = ("agent", "user")  # whose conversations only grow
 _NO_USAGE = dict.fromkeys(Usage._fields)
 
 
 def cache_key(episode: str, ordinal: int, endpoint: Endpoint, request: bytes) -> bytes:
     """Stored in every cache: a change here would make users pay for their replies again."""
     prefix = orjson.dumps([episode, ordinal, endpoint.model, endpoint.revision])
-    return hashlib.sha256(prefix + request).digest()[:16]
-
-
-def canonical(body: Json) -> bytes:
-    return orjson.dumps(body, option=orjson.OPT_SORT_KEYS)
+    digest = hashlib.sha256(prefix)
+    digest.update(request)
+    return digest.digest()[:16]
 
 
 class EpisodeCalls:
@@ -36,7 +38,7 @@ class EpisodeCalls:
         caller: Caller,
         trial_seed: int,
         cached: Mapping[bytes, Json],
-        record: Callable[[Json], None],
+        record: Callable[[Json, bytes, str | None], None],
     ) -> None:
         self.gateway = gateway
         self.endpoints = endpoints  # by role
@@ -72,56 +74,67 @@ class EpisodeCalls:
             body = {name: value for name, value in (body | params).items() if value is not None}
         if not tools:
             body.pop("parallel_tool_calls", None)  # an error without tools
+        if params is None and role in _PARTIES:
+            self.caller.encoder.follow(messages, tools)
 
-        def accept(reply: Json) -> bool:
-            message = read_message(reply, endpoint.keep_reasoning)
-            return (message.has_text or bool(message.tool_calls)) and (
-                not usable or usable(message)
-            )
+        def accept(completion: Completion) -> Message | None:
+            message = completion.message or read_message(completion.reply, endpoint.keep_reasoning)
+            spoke = message.has_text or message.tool_calls
+            return message if spoke and (not usable or usable(message)) else None
 
         self._ordinal += params is None
-        reply = await self._call(role, index, body, accept, in_order=params is None)
-        message = read_message(reply, endpoint.keep_reasoning)
+        key, size = self._identify(endpoint, body, in_order=params is None)
+        if known := self.cached.get(key):
+            message = read_message(self._replay(known, endpoint), endpoint.keep_reasoning)
+        else:
+            message = await self._pay(role, index, body, key, size, accept)
         message.call = len(self.calls) - 1
         return message
 
     async def call_for_tool(self, use: str, body: Json, usable: Callable[[Json], bool]) -> Json:
         # A tool makes its requests at once and in no order, so they take no ordinals of their own.
         index = self.endpoints[use]
-        body = body | self.gateway.endpoints[index].params
-        return await self._call("tool", index, body, usable)
+        endpoint = self.gateway.endpoints[index]
+        body = body | endpoint.params
+        key, size = self._identify(endpoint, body, in_order=True)
+        if known := self.cached.get(key):
+            return self._replay(known, endpoint)
+        return await self._pay(
+            "tool", index, body, key, size, lambda got: got.reply if usable(got.reply) else None
+        )
 
     def _identify(self, endpoint: Endpoint, body: Json, in_order: bool) -> tuple[bytes, int]:
         """The request's cache key and size. Its bytes are not kept while the call waits."""
-        request, ordinal = canonical(body), self._ordinal
+        request, ordinal = self.caller.encoder.dumps(body, SORTED), self._ordinal
         if not in_order:  # a plug-in's calls may overlap, so each counts only repeats of itself
             self._repeats[digest := hashlib.sha256(request).digest()] += 1
             ordinal = -self._repeats[digest]
         return cache_key(self.caller.seed, ordinal, endpoint, request), len(request)
 
-    async def _call(
+    def _replay(self, known: Json, endpoint: Endpoint) -> Json:
+        call = {name: value for name, value in known.items() if name != "reply"}
+        if call["cost_usd"] is None and call["input_tokens"] is not None:  # priced since
+            usage = Usage(*(call[name] for name in Usage._fields))
+            call["cost_usd"] = cost_of(usage, endpoint.tariff)
+        self.calls.append(call | {"replayed": True})
+        self.caller.begun = True
+        reply: Json = json.loads(known["reply"])
+        return reply
+
+    async def _pay(
         self,
         role: Role,
         index: int,
         body: Json,
-        accept: Callable[[Json], bool],
-        in_order: bool = True,
-    ) -> Json:
+        key: bytes,
+        size: int,
+        accept: Callable[[Completion], T | None],
+    ) -> T:
         endpoint = self.gateway.endpoints[index]
-        key, size = self._identify(endpoint, body, in_order)
-        if known := self.cached.get(key):
-            call = {name: value for name, value in known.items() if name != "reply"}
-            if call["cost_usd"] is None and call["input_tokens"] is not None:  # priced since
-                usage = Usage(*(call[name] for name in Usage._fields))
-                call["cost_usd"] = cost_of(usage, endpoint.tariff)
-            self.calls.append(call | {"replayed": True})
-            self.caller.begun = True
-            reply: Json = json.loads(known["reply"])
-            return reply
         for _ in range(ASKS_FOR_A_USABLE_REPLY):
             answer = await self.gateway.send(index, body, size, self.caller)
             reply, used, finish_reason = answer.completion[:3]
-            accepted = accept(reply)
+            accepted = accept(answer.completion)
             call = {
                 "role": role,
                 "model": endpoint.model,
@@ -131,13 +144,13 @@ class EpisodeCalls:
                 "latency_s": answer.latency,
                 "retries": answer.retries,
                 "finish_reason": finish_reason,
-                "rejected": not accepted,
+                "rejected": accepted is None,
                 "replayed": False,
             }
             self.calls.append(call)
-            self.record(call | {"key": key, "reply": json.dumps(reply) if accepted else None})
-            if accepted:
-                return reply
+            self.record(call, key, None if accepted is None else json.dumps(reply))
+            if accepted is not None:
+                return accepted
         raise UnusableReply(
             f"unusable_{role}_reply",
             f"{endpoint.key}: {endpoint.model} gave no usable reply in "

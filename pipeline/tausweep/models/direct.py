@@ -1,10 +1,11 @@
 """Posts to an OpenAI-compatible server, with nothing in between."""
 
+import functools
 import json
 
 import aiohttp
-import orjson
 
+from tausweep.models.encoding import AS_IT_CAME, tight
 from tausweep.models.faults import ProviderFault, classify
 from tausweep.models.replies import Completion, read_completion
 from tausweep.models.transport import Request
@@ -16,12 +17,15 @@ def served_name(model: str) -> str:
     return model.partition("/")[2] if model.startswith(tuple(PREFIXES)) else model
 
 
+@functools.lru_cache(maxsize=8)
+def _within(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=seconds, sock_connect=30)
+
+
 class Direct:
     def __init__(self) -> None:
         self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(sock_connect=30),
-            cookie_jar=aiohttp.DummyCookieJar(),
+            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
         )
 
     async def send(self, request: Request) -> Completion:
@@ -31,14 +35,15 @@ class Direct:
         if request.api_key:
             headers["Authorization"] = f"Bearer {request.api_key}"
         url = f"{request.api_base}/{'chat/completions' if 'messages' in body else 'embeddings'}"
-        # orjson's buffer is several times its contents, and thousands are held at once.
-        data = memoryview(orjson.dumps(body)).tobytes()
+        data, timeout = tight(request.encoder.dumps(body, AS_IT_CAME)), _within(request.timeout)
         try:
             async with self.session.post(
-                url, data=data, headers=headers, allow_redirects=False
+                url, data=data, headers=headers, allow_redirects=False, timeout=timeout
             ) as response:
                 text = (await response.read()).decode(errors="replace")
         except (aiohttp.ClientError, OSError) as error:
+            if type(error) is TimeoutError and error.errno is None:  # ours, and not the system's
+                raise
             raise ProviderFault("outage", f"{type(error).__name__}: {error}") from None
         if response.status != 200:
             raise classify(response.status, text, response.headers)
@@ -46,7 +51,7 @@ class Direct:
             answer = json.loads(text)
         except ValueError:
             raise ProviderFault("outage", f"not JSON: {text}") from None
-        return read_completion(answer, response.headers)
+        return read_completion(answer, response.headers, request.endpoint.keep_reasoning)
 
     async def close(self) -> None:
         await self.session.close()

@@ -1,5 +1,6 @@
 """A model as one role of one cell calls it."""
 
+import functools
 from dataclasses import dataclass
 from typing import Literal
 
@@ -25,7 +26,7 @@ class Endpoint:
     tariff: Tariff | None = None
     keep_reasoning: bool = False
 
-    @property
+    @functools.cached_property
     def pool(self) -> str:
         """Endpoints with one pool draw on one provider quota."""
         return " ".join((self.model, *self.api_bases, self.api_key_env or ""))

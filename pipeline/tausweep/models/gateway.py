@@ -1,6 +1,5 @@
 """Sends one request to its provider: within the limits, with retries, and with failover."""
 
-import asyncio
 import functools
 import random
 import time
@@ -15,6 +14,7 @@ from tausweep.episode.task import Task
 from tausweep.episode.transcript import Json, storable
 from tausweep.job.schema import Limit, Timeouts
 from tausweep.models.direct import Direct
+from tausweep.models.encoding import Encoder
 from tausweep.models.endpoint import Endpoint
 from tausweep.models.faults import TRANSIENT, ProviderFault
 from tausweep.models.keys import Redactor
@@ -63,6 +63,7 @@ class Caller:
     seed: str
     time_left: float
     replicas: dict[str, int] = field(default_factory=dict)
+    encoder: Encoder = field(default_factory=Encoder)
     begun: bool = False
     halt: Ungraded | None = None  # raised in place of the next request
     sending: int = 0  # requests on the wire, which a stop should let finish
@@ -172,12 +173,17 @@ class Gateway:
         api_base = self._replica(endpoint, caller)
         key = self.settings.variables.get(endpoint.key_variable or "")
         timeout = min(self.settings.timeouts.call, caller.time_left)
-        request = Request(endpoint, api_base, key, body, timeout, caller.task, caller.seed)
+        request = Request(
+            endpoint, api_base, key, body, caller.encoder, timeout, caller.task, caller.seed
+        )
         self.permits.note_sent(pool)
         caller.sending += 1
         started_at, start = time.time(), time.monotonic()
         try:
-            completion = await self._transmit(request)
+            try:
+                completion = await self._open[endpoint.transport].send(request)
+            except TimeoutError:
+                raise ProviderFault("outage", f"no reply in {timeout:g} s") from None
             if usage := completion.usage:
                 used = usage.input_tokens + usage.output_tokens
             self.permits.note_headers(pool, completion.headers, used)
@@ -197,13 +203,6 @@ class Gateway:
             caller.time_left -= time.monotonic() - start
             if permit is not None:
                 self.permits.settle(permit, used)
-
-    async def _transmit(self, request: Request) -> Completion:
-        try:
-            async with asyncio.timeout(request.timeout):
-                return await self._open[request.endpoint.transport].send(request)
-        except TimeoutError:
-            raise ProviderFault("outage", f"no reply in {request.timeout:g} s") from None
 
     def _replica(self, endpoint: Endpoint, caller: Caller) -> str | None:
         """An episode stays on one replica, whose prefix cache holds its conversation."""

@@ -13,6 +13,13 @@ from tausweep.models.faults import ProviderFault, number
 # After a 429, calls ask for permits for this long, by when the coordinator has had its say.
 CAUTION = 2.0
 _NEARLY_SPENT = 0.2
+_AT_ONCE = 0.001  # seconds: the event loop times nothing shorter
+# OpenAI's and Anthropic's headers: a limit a minute, what is left of it, and if it is in tokens.
+_LIMIT_HEADERS = [
+    (form.format("limit", unit), form.format("remaining", unit), unit == "tokens")
+    for form in ("x-ratelimit-{0}-{1}", "anthropic-ratelimit-{1}-{0}")
+    for unit in ("requests", "tokens")
+]
 
 
 class Ask(NamedTuple):
@@ -52,7 +59,7 @@ class Permits:
         self.batch = Batch()
         self.held = 0
         self._ids = itertools.count()
-        self._waiting: dict[int, asyncio.Future[float]] = {}
+        self._waiting: dict[int, asyncio.Future[None]] = {}
         self._cautious: dict[str, float] = {}
 
     def needed(self, pool: str) -> bool:
@@ -66,7 +73,7 @@ class Permits:
         asked_at = time.monotonic()
         self.notify()
         try:
-            await asyncio.sleep(await turn)
+            await turn
         except asyncio.CancelledError:
             self.batch.settled.append((ask.id, 0))
             raise
@@ -83,8 +90,14 @@ class Permits:
 
     def grant(self, grants: Iterable[Grant]) -> None:
         for permit, delay in grants:
-            if (turn := self._waiting.get(permit)) and not turn.done():
-                turn.set_result(delay)
+            if delay < _AT_ONCE:
+                self._release(permit)
+            else:
+                asyncio.get_running_loop().call_later(delay, self._release, permit)
+
+    def _release(self, permit: int) -> None:
+        if (turn := self._waiting.get(permit)) and not turn.done():
+            turn.set_result(None)
 
     def note_sent(self, pool: str) -> None:
         self.batch.traffic[pool].sent += 1
@@ -97,17 +110,14 @@ class Permits:
         self._cautious[pool] = time.monotonic() + CAUTION
 
     def note_headers(self, pool: str, headers: Mapping[str, str], tokens_a_call: float) -> None:
-        """Read OpenAI's and Anthropic's rate-limit headers, which give limits a minute."""
-        for form in ("x-ratelimit-{0}-{1}", "anthropic-ratelimit-{1}-{0}"):
-            for unit, size in (("requests", 1.0), ("tokens", tokens_a_call)):
-                if form.format("limit", unit) not in headers:
-                    continue
-                limit, left = (
-                    number(headers, form.format(p, unit)) for p in ("limit", "remaining")
-                )
-                if limit and left is not None and left < _NEARLY_SPENT * limit:
-                    traffic, rate = self.batch.traffic[pool], limit / size / 60
-                    traffic.advertised = min(traffic.advertised or rate, rate)
+        for whole, remaining, in_tokens in _LIMIT_HEADERS:
+            if whole not in headers:
+                continue
+            limit, left = number(headers, whole), number(headers, remaining)
+            if limit and left is not None and left < _NEARLY_SPENT * limit:
+                rate = limit / (tokens_a_call if in_tokens else 1) / 60
+                traffic = self.batch.traffic[pool]
+                traffic.advertised = min(traffic.advertised or rate, rate)
 
     def take(self) -> Batch:
         batch, self.batch = self.batch, Batch()

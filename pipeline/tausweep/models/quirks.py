@@ -24,7 +24,9 @@ class Quirks:
     def adapt(self, body: Json) -> Json:
         if self.wants_user_first and not _opens_with_user(body):
             body = body | {"messages": [body["messages"][0], OPENING, *body["messages"][1:]]}
-        return {name: value for name, value in body.items() if name not in self.left_out}
+        if self.left_out:
+            body = {name: value for name, value in body.items() if name not in self.left_out}
+        return body
 
     def learn(self, sent: Json, fault: ProviderFault) -> bool:
         """Whether the request is worth adapting and sending again."""

@@ -14,6 +14,7 @@ from tausweep.models.prices import Usage
 # Signed or encrypted thinking, which a provider needs back unchanged.
 _SIGNED = ("thinking_blocks", "reasoning_items", "reasoning_details", "extra_content")
 _SIGNED_INSIDE = ("thought_signatures", "thought_signature", "reasoning_details")
+_MAY_BE_SIGNED = frozenset((*_SIGNED, "provider_specific_fields"))
 _PLAIN_REASONING = ("reasoning_content", "reasoning")
 # Some chat templates open the block themselves, and a reply may end before it closes.
 _THINK = re.compile(r"(?:\s*<think>)?(.*?)</think>|\s*<think>(.*)", re.DOTALL)
@@ -24,9 +25,10 @@ class Completion(NamedTuple):
     usage: Usage | None
     finish_reason: str | None = None
     headers: Mapping[str, str] = {}
+    message: Message | None = None  # the reply, where it has been read already
 
 
-def read_completion(body: Any, headers: Mapping[str, str]) -> Completion:
+def read_completion(body: Any, headers: Mapping[str, str], keep_reasoning: bool) -> Completion:
     if isinstance(body, dict) and isinstance(error := body.get("error"), dict):
         code = error.get("code")  # some gateways report a failure under status 200
         raise classify(code if isinstance(code, int) else 502, json.dumps(error), headers)
@@ -36,11 +38,11 @@ def read_completion(body: Any, headers: Mapping[str, str]) -> Completion:
             return Completion({"embeddings": _packed(body["data"])}, usage, None, headers)
         choice = (body["choices"] or [{"message": {}}])[0]  # no choice is billed, as an empty reply
         reply = {name: value for name, value in choice["message"].items() if value is not None}
-        read_message(reply, keep_reasoning=False)
+        message = read_message(reply, keep_reasoning)
     except (KeyError, TypeError, AttributeError, ValueError, struct.error):
         raise ProviderFault("outage", f"not a chat completion: {body!r}") from None
     finish_reason = choice.get("finish_reason")
-    return Completion(reply, usage, finish_reason and str(finish_reason), headers)
+    return Completion(reply, usage, finish_reason and str(finish_reason), headers, message)
 
 
 def _packed(data: list[Json]) -> list[str]:
@@ -69,7 +71,9 @@ def read_message(reply: Json, keep_reasoning: bool) -> Message:
     content = reply.get("content") or reply.get("refusal") or reply.get("content")
     if isinstance(content, list):
         content = "".join(part["text"] for part in content if part.get("type") == "text")
-    plain = {name: storable(reply[name]) for name in _PLAIN_REASONING if reply.get(name)}
+    plain: Json = {}
+    if not reply.keys().isdisjoint(_PLAIN_REASONING):
+        plain = {name: storable(reply[name]) for name in _PLAIN_REASONING if reply.get(name)}
     if content and "think>" in content and (thought := _THINK.match(content)):
         content = content[thought.end() :]
         plain = plain or {"reasoning_content": storable(thought[1] or thought[2] or "")}
@@ -92,6 +96,8 @@ def _read_call(call: Json) -> ToolCall:
 
 
 def _signed(fields: Json) -> Json:
+    if _MAY_BE_SIGNED.isdisjoint(fields):
+        return {}
     carry = {name: fields[name] for name in _SIGNED if fields.get(name)}
     special = fields.get("provider_specific_fields") or {}
     if inner := {name: special[name] for name in _SIGNED_INSIDE if special.get(name)}:

@@ -62,7 +62,9 @@ class Standins:
         if id(endpoint) not in self.settings:
             self.settings[id(endpoint)] = Settings(**endpoint.params)
         settings = self.settings[id(endpoint)]
-        await asyncio.sleep(settings.latency)
+        await asyncio.sleep(min(settings.latency, request.timeout))
+        if settings.latency > request.timeout:
+            raise TimeoutError
         name = endpoint.model.removeprefix(STANDIN)
         if name == "user":
             reply = _customer(messages, settings, request.seed)

@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol
 
 from tausweep.episode.task import Task
 from tausweep.episode.transcript import Json
+from tausweep.models.encoding import Encoder
 from tausweep.models.endpoint import Endpoint
 from tausweep.models.replies import Completion
 
@@ -13,6 +14,7 @@ class Request(NamedTuple):
     api_base: str | None
     api_key: str | None
     body: Json  # messages, tools and settings; or `input`, to embed it
+    encoder: Encoder
     timeout: float
     task: Task  # for the stand-ins alone, as is `seed`
     seed: str
@@ -20,6 +22,6 @@ class Request(NamedTuple):
 
 class Transport(Protocol):
     async def send(self, request: Request) -> Completion:
-        """Make exactly one HTTP request, or raise ProviderFault."""
+        """Make exactly one HTTP request. Raises ProviderFault, or TimeoutError at its timeout."""
 
     async def close(self) -> None: ...

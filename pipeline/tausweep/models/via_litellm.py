@@ -1,5 +1,6 @@
 """Reaches any provider through LiteLLM."""
 
+import asyncio
 import functools
 import os
 import warnings
@@ -51,6 +52,10 @@ class ViaLiteLLM:
         self.litellm = load_litellm()
 
     async def send(self, request: Request) -> Completion:
+        async with asyncio.timeout(request.timeout):  # LiteLLM's own is for each read
+            return await self._send(request)
+
+    async def _send(self, request: Request) -> Completion:
         model = request.endpoint.model
         body = orjson.loads(orjson.dumps(request.body))  # LiteLLM edits what it is given
         if is_claude(model):
@@ -81,7 +86,7 @@ class ViaLiteLLM:
                 status if isinstance(status, int) else 500, text, _plain(headers)
             ) from None
         headers = _plain(response._hidden_params.get("additional_headers"))
-        return read_completion(response.model_dump(), headers)
+        return read_completion(response.model_dump(), headers, request.endpoint.keep_reasoning)
 
     async def close(self) -> None:
         await self.litellm.close_litellm_async_clients()

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from tausweep.errors import RunError
 from tausweep.store.remote import Place, RemotePath
+from tausweep.store.schema import FEW_VALUES
 
 log = logging.getLogger("tausweep")
 _NAME = re.compile(r".+\.([0-9a-f]{8})\.parquet")
@@ -90,16 +91,26 @@ def scan_parts(files: Sequence[Place], schema: pa.Schema) -> pl.LazyFrame:
     return pl.scan_parquet(list(map(str, files)), glob=False, hive_partitioning=False)
 
 
-def encode(table: pa.Table) -> bytes:
+def encode(table: pa.Table, level: int = 7) -> bytes:
+    """Statistics are left out: a part holds a mix of all cells, so none would be skipped."""
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", compression_level=5, data_page_size=8 << 20)
+    pq.write_table(
+        table,
+        sink,
+        compression="zstd",
+        compression_level=level,
+        data_page_size=8 << 20,
+        use_dictionary=FEW_VALUES,
+        write_statistics=False,
+    )
     return bytes(sink.getvalue())
 
 
-def write_part(folder: Place, stem: str, table: pa.Table, durable: bool = True) -> Place:
-    data = encode(table)
+def write_part(folder: Place, stem: str, table: pa.Table, lasting: bool = True) -> Place:
+    """A part that is not `lasting` is written the quickest way."""
+    data = encode(table) if lasting else encode(table, level=1)
     path = folder / f"{stem}.{zlib.crc32(data):08x}.parquet"
-    write_whole(path, data, durable)
+    write_whole(path, data, durable=lasting)
     return path
 
 

@@ -4,12 +4,19 @@ import hashlib
 import json
 from collections.abc import Sequence
 
+import pyarrow as pa
+
 from tausweep.episode.grading import Grade
 from tausweep.episode.task import Scene, Task
 from tausweep.episode.transcript import Json, Message, ToolCall
 from tausweep.store.schema import COST_COLUMNS, PROMPT_COLUMNS
 
 SUCCESS_TOLERANCE = 1e-6
+
+
+def batch_of(rows: Sequence[Json], schema: pa.Schema) -> pa.RecordBatch:
+    """As `RecordBatch.from_pylist`, which goes over the rows once for each column."""
+    return pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(schema)))
 
 
 def is_success(reward: float) -> bool:
@@ -25,6 +32,7 @@ class Prompts:
 
     def __init__(self) -> None:
         self.texts: dict[str, str] = {}
+        self._ids: dict[str, str] = {}  # by text, which is quicker to look up than to digest
         self._tools: dict[int, tuple[list[Json], str | None]] = {}
 
     def ids(self, scene: Scene) -> Json:
@@ -40,8 +48,10 @@ class Prompts:
     def add(self, text: str | None) -> str | None:
         if text is None:
             return None
-        self.texts.setdefault(key := digest(text), text)
-        return key
+        if text not in self._ids:
+            self._ids[text] = key = digest(text)
+            self.texts.setdefault(key, text)
+        return self._ids[text]
 
     def rows(self) -> list[Json]:
         return [{"id": key, "text": text} for key, text in self.texts.items()]

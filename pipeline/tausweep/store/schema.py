@@ -113,3 +113,10 @@ REVIEW = pa.schema(
 TASK = ("benchmark", "domain", "task_id")  # ids repeat across domains
 CELL_TASK = (*FACTORS, "task_id")
 TRIAL_KEY = (*CELL_TASK, "trial")
+
+# Parquet's names for the columns that gain from a dictionary. The rest are smaller without one.
+FEW_VALUES = [
+    *FACTORS,
+    *("role", "model", "finish_reason", "termination_reason", "attributes"),
+    *(f"calls.list.element.{name}" for name in ("role", "model", "finish_reason")),
+]

@@ -49,8 +49,9 @@ def calls_about(
 ) -> EpisodeCalls:
     number = number_of(row)
 
-    def record(call: Json) -> None:
+    def record(call: Json, key: bytes, reply: str | None) -> None:
         filed = call | {name: row[name] for name in TRIAL_KEY} | {"episode": number}
+        filed |= {"key": key, "reply": reply}
         writer.add("replies", pa.RecordBatch.from_pylist([filed], REPLIES))
         writer.tick()
 

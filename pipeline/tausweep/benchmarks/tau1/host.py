@@ -1,6 +1,7 @@
 """A checkout of the original τ-bench."""
 
 import copy
+import functools
 import importlib
 import json
 import sys
@@ -10,7 +11,7 @@ from typing import Any
 
 from tausweep.benchmarks.hosting import bare_package, standing_in
 from tausweep.benchmarks.isolation import in_child, may_run_away
-from tausweep.benchmarks.overlay import Table, touched_records
+from tausweep.benchmarks.overlay import Shared, Table, touched_records
 from tausweep.benchmarks.protocol import Domain, Services
 from tausweep.benchmarks.provenance import commit_of, hash_files
 from tausweep.benchmarks.tau1.tasks import read_task
@@ -102,10 +103,14 @@ class Tau1Domain(Domain):
     async def open(self, task: Task, mode: str, services: Services) -> Environment:
         return Tau1Environment(self, task)
 
+    @functools.cached_property
+    def shared(self) -> dict[str, Shared]:
+        return {name: Shared(records) for name, records in self.template.data.items()}
+
     def world(self) -> Any:
         """An environment that only runs tools, on a view that copies whatever they reach."""
         world = copy.copy(self.template)
-        world.data = {name: Table(table) for name, table in self.template.data.items()}
+        world.data = {name: Table(table) for name, table in self.shared.items()}
         world.actions, world.terminate_tools, world.user = [], [], None
         return world
 

@@ -131,7 +131,7 @@ def _contents(expected: World, actual: World) -> tuple[Json, Json]:
         cut: dict[str, Any] = {
             name: touched_records(table, getattr(pair[1], name))
             for name, table in toolkit.db
-            if isinstance(table, Table)
+            if Table in (type(table), type(getattr(pair[1], name)))
         }
         for side, database in enumerate(pair):
             view = database.model_copy(update={name: tables[side] for name, tables in cut.items()})

@@ -16,7 +16,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tausweep.benchmarks.overlay import Table
+from tausweep.benchmarks.overlay import Shared, Table
 from tausweep.benchmarks.tau2.importer import upstream
 from tausweep.episode.task import Task
 from tausweep.errors import InputError
@@ -43,14 +43,16 @@ class World:
     @contextlib.contextmanager
     def acting(self, reading: bool = False) -> Iterator[Any]:
         fields = getattr(self.environment.tools.db, "__dict__", {})
-        for table in fields.values():
-            if isinstance(table, Table):
-                table.scans_only_read = reading
+        lending = [table for table in fields.values() if reading and type(table) is Table]
+        for table in lending:
+            table.reading = True
         token = _ids.set(self.ids)
         try:
             yield self.environment
         finally:
             _ids.reset(token)
+            for table in lending:
+                table.end_reading()
 
 
 class Worlds:
@@ -121,6 +123,7 @@ class Worlds:
         template = self.template(solo)
         database = template.tools.db
         kept = {id(part): part for part in self.shared(template) + [database] * overlay}
+        large = {name: Shared(t) for name, t in database if isinstance(t, dict)} if overlay else {}
 
         class Freezer(pickle.Pickler):
             def persistent_id(self, part: Any) -> int | None:
@@ -133,7 +136,7 @@ class Worlds:
                 if kept[key] is not database:
                     return kept[key]
                 if self.view is None:
-                    tables = {name: Table(t) for name, t in database if isinstance(t, dict)}
+                    tables = {name: Table(table) for name, table in large.items()}
                     rest = {name: copy.deepcopy(t) for name, t in database if name not in tables}
                     self.view = database.model_copy(update=tables | rest)
                 return self.view
