@@ -1,4 +1,5 @@
 import json
+import math
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,7 +7,7 @@ from hypothesis import strategies as st
 from tausweep.episode.difference import check_database
 
 values = st.recursive(
-    st.sampled_from([0, 1, 1.0, True, None, "1", "a"]),
+    st.sampled_from([0, 1, 1.0, True, None, "1", "a", math.nan, 2**70, "\ud800"]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("ab"), inner),
     max_leaves=6,
 )

@@ -27,7 +27,7 @@ calls = st.fixed_dictionaries(
 
 def key(cell, task, trial, ordinal, model, revision, body, **elsewhere):
     endpoint = replace(ENDPOINT, model=model, revision=revision, **elsewhere)
-    request = Encoder().dumps(body, SORTED)
+    request = Encoder().pieces(body, SORTED)
     return cache_key(f"{episode_id(cell, task, trial)} 7", ordinal, endpoint, request)
 
 
@@ -52,7 +52,7 @@ def test_keys_stay_as_users_have_stored_them():
     )
 
 
-texts = st.text('a"\\\né', max_size=3)
+texts = st.text('mt"\\\0é', max_size=3)
 objects = st.recursive(st.none() | texts, lambda inner: st.dictionaries(texts, inner), max_leaves=4)
 
 
@@ -65,7 +65,7 @@ def test_a_growing_conversation_is_encoded_as_if_anew(prompt, tools, turns):
         body = {"messages": messages, "tools": tools, "a": 1}
         for sent in (body, body | {"tools": [*tools, 1]}, body | {"messages": messages[::-1]}):
             for order in (SORTED, AS_IT_CAME):
-                assert encoder.dumps(sent, order) == orjson.dumps(sent, option=order)
+                assert b"".join(encoder.pieces(sent, order)) == orjson.dumps(sent, option=order)
 
 
 @given(st.randoms(), st.floats(0, 1))

@@ -5,7 +5,6 @@ import pickle
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import ray
 
@@ -25,11 +24,12 @@ class Worker:
         await self.shift.prepare()
         return raise_file_limit()
 
-    async def deliver(self, delivery: Any) -> None:
-        self.shift.deliver(delivery)
+    # Batches cross as bytes, since Ray's own pickler runs Python code for each object in them.
+    async def deliver(self, delivery: bytes) -> None:
+        self.shift.deliver(pickle.loads(delivery))
 
-    async def collect(self) -> Any:
-        return await self.shift.collect()
+    async def collect(self) -> bytes:
+        return pickle.dumps(await self.shift.collect())
 
     async def abandon(self) -> None:
         self.shift.abandon()

@@ -152,7 +152,7 @@ class Crew:
             if member.ready and member.paced != paced:
                 member.paced = member.outbox.paced = paced
             if member.ready and member.outbox:
-                member.actor.deliver.remote(member.outbox)
+                member.actor.deliver.remote(pickle.dumps(member.outbox))
                 member.outbox = Delivery()
 
     def listen(self, timeout: float) -> Iterator[tuple[Member, Report | str]]:
@@ -177,7 +177,7 @@ class Crew:
                     continue
                 member.awaited, member.heard_at = member.actor.collect.remote(), now
                 if member.ready:
-                    yield member, report
+                    yield member, pickle.loads(report)
                 else:  # its first answer is its limit on open files
                     member.ready, self._failed_starts[member.node] = True, 0
                     files = max(report - SPARE_FILES, 2)

@@ -39,15 +39,23 @@ def _compare(path: str, expected: Any, actual: Any) -> Iterator[Difference]:
             place = storable(f"{path}.{key}" if path else str(key))
             yield from _compare(place, expected.get(key, _ABSENT), actual.get(key, _ABSENT))
         return
-    wanted, found = (None if value is _ABSENT else _text(value) for value in (expected, actual))
-    if wanted == found:
-        return
     if isinstance(expected, list) and isinstance(actual, list):
-        if sorted(map(_text, expected)) == sorted(map(_text, actual)):
-            yield Difference(path, wanted, found, order_only=True)
-        else:
-            pairs = itertools.zip_longest(expected, actual, fillvalue=_ABSENT)
-            for index, pair in enumerate(pairs):
-                yield from _compare(f"{path}[{index}]", *pair)
-    else:
+        yield from _compare_lists(path, expected, actual)
+    elif (wanted := _shown(expected)) != (found := _shown(actual)):
         yield Difference(path, wanted, found)
+
+
+def _compare_lists(path: str, expected: list[Any], actual: list[Any]) -> Iterator[Difference]:
+    pairs = enumerate(itertools.zip_longest(expected, actual, fillvalue=_ABSENT))
+    unequal = {index: pair for index, pair in pairs if not _surely_same(*pair)}
+    if len(unequal) > 1 and len(expected) == len(actual):
+        wanted, found = ([_text(pair[side]) for pair in unequal.values()] for side in (0, 1))
+        if wanted != found and sorted(wanted) == sorted(found):
+            yield Difference(path, _text(expected), _text(actual), order_only=True)
+            return
+    for index, pair in unequal.items():
+        yield from _compare(f"{path}[{index}]", *pair)
+
+
+def _shown(value: Any) -> str | None:
+    return None if value is _ABSENT else _text(value)

@@ -10,7 +10,7 @@ import orjson
 
 from tausweep.episode.ports import Role, UnusableReply
 from tausweep.episode.transcript import Json, Message
-from tausweep.models.encoding import SORTED
+from tausweep.models.encoding import SORTED, Pieces
 from tausweep.models.endpoint import Endpoint
 from tausweep.models.gateway import Caller, Gateway
 from tausweep.models.prices import Usage, cost_of
@@ -22,11 +22,12 @@ _PARTIES = ("agent", "user")  # whose conversations only grow
 _NO_USAGE = dict.fromkeys(Usage._fields)
 
 
-def cache_key(episode: str, ordinal: int, endpoint: Endpoint, request: bytes) -> bytes:
+def cache_key(episode: str, ordinal: int, endpoint: Endpoint, request: Pieces) -> bytes:
     """Stored in every cache: a change here would make users pay for their replies again."""
     prefix = orjson.dumps([episode, ordinal, endpoint.model, endpoint.revision])
     digest = hashlib.sha256(prefix)
-    digest.update(request)
+    for piece in request:
+        digest.update(piece)
     return digest.digest()[:16]
 
 
@@ -105,11 +106,11 @@ class EpisodeCalls:
 
     def _identify(self, endpoint: Endpoint, body: Json, in_order: bool) -> tuple[bytes, int]:
         """The request's cache key and size. Its bytes are not kept while the call waits."""
-        request, ordinal = self.caller.encoder.dumps(body, SORTED), self._ordinal
+        request, ordinal = self.caller.encoder.pieces(body, SORTED), self._ordinal
         if not in_order:  # a plug-in's calls may overlap, so each counts only repeats of itself
-            self._repeats[digest := hashlib.sha256(request).digest()] += 1
+            self._repeats[digest := hashlib.sha256(b"".join(request)).digest()] += 1
             ordinal = -self._repeats[digest]
-        return cache_key(self.caller.seed, ordinal, endpoint, request), len(request)
+        return cache_key(self.caller.seed, ordinal, endpoint, request), sum(map(len, request))
 
     def _replay(self, known: Json, endpoint: Endpoint) -> Json:
         call = {name: value for name, value in known.items() if name != "reply"}

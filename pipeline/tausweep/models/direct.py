@@ -5,7 +5,7 @@ import json
 
 import aiohttp
 
-from tausweep.models.encoding import AS_IT_CAME, tight
+from tausweep.models.encoding import AS_IT_CAME
 from tausweep.models.faults import ProviderFault, classify
 from tausweep.models.replies import Completion, read_completion
 from tausweep.models.transport import Request
@@ -35,12 +35,14 @@ class Direct:
         if request.api_key:
             headers["Authorization"] = f"Bearer {request.api_key}"
         url = f"{request.api_base}/{'chat/completions' if 'messages' in body else 'embeddings'}"
-        data, timeout = tight(request.encoder.dumps(body, AS_IT_CAME)), _within(request.timeout)
+        # With a second piece, `join` always copies, and so lets go of orjson's roomy buffer.
+        data = b"".join([*request.encoder.pieces(body, AS_IT_CAME), b""])
+        timeout = _within(request.timeout)
         try:
-            async with self.session.post(
+            response = await self.session.post(
                 url, data=data, headers=headers, allow_redirects=False, timeout=timeout
-            ) as response:
-                text = (await response.read()).decode(errors="replace")
+            )
+            text = (await response.read()).decode(errors="replace")  # it releases the connection
         except (aiohttp.ClientError, OSError) as error:
             if type(error) is TimeoutError and error.errno is None:  # ours, and not the system's
                 raise

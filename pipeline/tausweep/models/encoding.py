@@ -10,10 +10,14 @@ from tausweep.episode.transcript import Json
 
 # The order of keys is no part of a cache key. It is part of a prompt, so it is sent as it came.
 AS_IT_CAME, SORTED = 0, orjson.OPT_SORT_KEYS
+# Places for what is encoded already. JSON has no byte 0 of its own.
+_MESSAGES, _TOOLS = orjson.Fragment(b"[\0m\0]"), orjson.Fragment(b"\0t\0")
+
+Pieces = list[bytes | bytearray]
 
 
 class Encoder:
-    """Of one episode. Its bytes are those of `orjson.dumps(body, option=order)`."""
+    """Of one episode."""
 
     __slots__ = ("_followed",)
 
@@ -25,12 +29,21 @@ class Encoder:
         if id(messages) not in self._followed:
             self._followed[id(messages)] = _Followed(messages, tools)
 
-    def dumps(self, body: Json, order: int) -> bytes:
-        if followed := self._followed.get(id(body.get("messages"))):
-            body = body | {"messages": followed.messages_in(order)}
-            if body.get("tools") is followed.tools:
-                body["tools"] = followed.encoded_tools[order]
-        return orjson.dumps(body, option=order)
+    def pieces(self, body: Json, order: int) -> Pieces:
+        """Joined at once, they are `orjson.dumps(body, option=order)`."""
+        followed = self._followed.get(id(body.get("messages")))
+        if followed is None:
+            return [orjson.dumps(body, option=order)]
+        frame = body | {"messages": _MESSAGES}
+        if body.get("tools") is followed.tools:
+            frame["tools"] = _TOOLS
+        pieces: Pieces = []
+        for piece in orjson.dumps(frame, option=order).split(b"\0"):
+            if piece == b"m":
+                pieces += followed.opening[order], followed.after_opening(order)
+            else:
+                pieces.append(followed.encoded_tools[order] if piece == b"t" else piece)
+        return pieces
 
 
 class _Followed:
@@ -43,21 +56,18 @@ class _Followed:
         self.rest = {AS_IT_CAME: bytearray(), SORTED: bytearray()}
         self.counts = {AS_IT_CAME: 1, SORTED: 1}
 
-    def messages_in(self, order: int) -> orjson.Fragment:
+    def after_opening(self, order: int) -> bytearray:
         rest = self.rest[order]
-        for message in self.messages[self.counts[order] :]:
-            rest += b"," + orjson.dumps(message, option=order)
-            self.counts[order] += 1
-        return orjson.Fragment(b"".join((b"[", self.opening[order], rest, b"]")))
+        if fresh := self.messages[self.counts[order] :]:
+            rest += b"," + orjson.dumps(fresh, option=order)[1:-1]
+            self.counts[order] += len(fresh)
+        return rest
 
 
 def _both(value: object) -> dict[int, bytes]:
-    return {order: tight(orjson.dumps(value, option=order)) for order in (AS_IT_CAME, SORTED)}
-
-
-def tight(encoded: bytes) -> bytes:
-    """A copy to hold on to. orjson's own buffer is several times its contents."""
-    return memoryview(encoded).tobytes()
+    # Copied, since orjson's own buffer is several times its contents.
+    encoded = {order: orjson.dumps(value, option=order) for order in (AS_IT_CAME, SORTED)}
+    return {order: memoryview(text).tobytes() for order, text in encoded.items()}
 
 
 @functools.lru_cache(maxsize=2048)
@@ -66,5 +76,5 @@ def _encoded_opening(*fields: tuple[str, str]) -> dict[int, bytes]:
 
 
 @functools.lru_cache(maxsize=256)
-def _encoded_tools(given: Same[Sequence[Json]]) -> dict[int, orjson.Fragment]:
-    return {order: orjson.Fragment(text) for order, text in _both(given.tools).items()}
+def _encoded_tools(given: Same[Sequence[Json]]) -> dict[int, bytes]:
+    return _both(given.tools)
