@@ -5,6 +5,7 @@ import os
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
 from tausweep.benchmarks.overlay import Shared, Table, touched_records
 from tests.support import upstream
@@ -75,3 +76,21 @@ def test_random_calls_get_upstreams_results_and_verdicts(variable, domain):
     print(variable, domain, len(verdicts), totals)
     assert 0 < totals["passed"] < EPISODES
     assert 0 < totals["errors"] < totals["calls"]
+
+
+class Seat(BaseModel):
+    row: int
+
+
+class Database(BaseModel):
+    seats: dict[str, Seat]
+
+
+def test_a_database_that_holds_a_view_dumps_as_if_it_held_the_table():
+    loaded = Database(seats={"a": Seat(row=1), "b": Seat(row=2)})
+    view = loaded.model_copy(update={"seats": Table(Shared(loaded.seats))})
+    view.seats["b"].row = 3
+    expected = Database(seats={"a": Seat(row=1), "b": Seat(row=3)})
+    assert view.model_dump(warnings=False) == expected.model_dump()
+    assert view.model_dump_json(warnings=False) == expected.model_dump_json()
+    assert loaded.seats["b"].row == 2

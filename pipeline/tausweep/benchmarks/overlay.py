@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import SchemaSerializer, core_schema, to_json
 
 
 class Shared:
@@ -43,6 +43,13 @@ class Table(MutableMapping[Any, Any]):
 
     While `reading` it copies nothing, and `end_reading` checks the records that were looked up.
     """
+
+    # Lets a database that holds it be dumped or hashed.
+    __pydantic_serializer__ = SchemaSerializer(
+        core_schema.any_schema(
+            serialization=core_schema.plain_serializer_function_ser_schema(lambda t: t.uncopied())
+        )
+    )
 
     def __init__(self, shared: Shared) -> None:
         self.shared = shared

@@ -76,7 +76,8 @@ class Tau2Domain(Domain):
 
     def database_text(self, task: Task) -> str:
         toolkits = self.worlds.start(task, solo=False).toolkits().values()
-        return " ".join(kit.db.model_dump_json() for kit in toolkits if kit.db is not None)
+        databases = (kit.db for kit in toolkits if kit.db is not None)
+        return " ".join(db.model_dump_json(warnings=False) for db in databases)
 
     def policy(self, task: Any, solo: bool) -> str:
         return str(self.worlds.template(solo).get_policy())
