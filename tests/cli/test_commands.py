@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import polars as pl
@@ -11,7 +12,7 @@ import pytest
 
 import tausweep
 from tausweep.benchmarks.sources import open_source
-from tests.support.shared import source
+from tests.support.shared import ROOT, source
 from tests.support.sweeps import COMMAND, cli, standin_job, sweep, write_job
 
 
@@ -53,6 +54,12 @@ def test_the_quickstart_from_init_to_report():
     ]
     careful, hasty = (row for row in report["pass_k"] if row["k"] == 1)
     assert careful["estimate"] > hasty["high"]
+
+
+def test_the_version_is_the_packages():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    done = cli("--version")
+    assert (done.returncode, done.stdout) == (0, f"tausweep {version}\n")
 
 
 def test_init_overwrites_nothing():

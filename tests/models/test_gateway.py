@@ -132,3 +132,11 @@ def test_a_key_comes_from_dot_env_and_is_never_repeated(provider, job, variable,
     assert provider.seen[-1].headers["authorization"] == f"Bearer {KEY}"
     assert "Incorrect API key" in failure["detail"]
     assert KEY not in json.dumps(failure)
+
+
+def test_a_server_that_the_environment_names_is_asked_even_without_a_key(provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    job = provider.job(agents={"a": {"model": "openai/agent"}})
+    assert len(play(job)["episodes"]) == 1
+    provider.models["agent"] = lambda body: error(401, "A key is needed.")
+    assert [row["reason"] for row in play(job)["failures"]] == ["unauthorized"]

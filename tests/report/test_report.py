@@ -169,3 +169,10 @@ def test_a_leaderboard_entry_beside_a_run():
     ):
         Path("submission.json").write_text(text)
         assert said in command("report", "run", "--against", "submission.json").stderr
+
+
+def test_a_variance_is_never_shown_outside_its_own_interval():
+    trials = [simulation(str(task), trial, task % 2) for task in range(4) for trial in range(2)]
+    run = imported(results_file(trials, trials=2))
+    assert tausweep.variance(run, []).filter(term="task")["variance"].item() > 0.25
+    assert "(variance about 0.25, " in command("report", run.path).stdout

@@ -36,6 +36,15 @@ def test_a_rerun_calls_no_model_and_more_trials_pay_only_for_themselves(provider
     assert tausweep.pass_k(sweep(provider.job(trials=2)))["planned"].to_list() == [8] * 8
 
 
+def test_a_complete_run_needs_no_cache(provider):
+    expected = outcomes(sweep(provider.job(trials=2)))
+    shutil.rmtree("run/cache")
+    assert outcomes(tausweep.load("run")) == expected
+    assert (outcomes(sweep(provider.job(trials=2))), len(provider.seen)) == (expected, 6)
+    run = sweep(provider.job(trials=3))
+    assert len(provider.seen) == 9 == run.spend.collect().height
+
+
 def test_a_label_cannot_change_its_meaning(provider):
     addenda = {"x": {"agent": "Be brief."}}
     sweep(provider.job(addenda=addenda))
@@ -58,10 +67,11 @@ def test_a_label_cannot_change_its_meaning(provider):
     assert status_of(sweep(provider.job(addenda=addenda, agents={"a": moved}))).missing == 0
 
 
-def test_only_runs_some_cells_now_and_the_rest_later():
+def test_only_runs_some_cells_now_and_the_rest_later(caplog):
     job = standin_job(agents={name: {"model": f"standin/{name}"} for name in ("oracle", "idle")})
     status = status_of(sweep(job, only={"agent": "idle"}))
     assert (status.status, status.missing_by_reason) == ("incomplete", {"not_started": 4})
+    assert "without `--only`" in caplog.text
     run = sweep(job)
     assert tausweep.pass_k(run, "agent").select("agent", "estimate").rows() == [
         ("idle", 0),

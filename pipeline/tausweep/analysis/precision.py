@@ -126,7 +126,7 @@ def spread_of(pilot: Outcomes | None, pass_rate: float = 0.5) -> Spread:
         found = {}
     if not found.get("rerun"):
         rate = counts.select((pl.sum("_c") + 1) / (pl.sum("_n") + 2)).item()
-        return _assumed(float(rate), "assumed, since the pilot is too small to show them,")
+        return _assumed(float(rate), "assumed, since the pilot is too small or too uniform,")
     cells, interaction = len(design.levels.get("agent", [""])), ASSUMED_INTERACTION
     if cells > 1:
         interaction = 2 * found["task:agent"] * cells / (cells - 1)

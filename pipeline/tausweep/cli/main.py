@@ -1,10 +1,12 @@
 """The entry point. A command imports what it needs when it runs, so that --help is instant."""
 
+import importlib.metadata
 import logging
 import os
 import sys
 import tempfile
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
@@ -37,6 +39,21 @@ for command in (
     app.command(command.__name__.rstrip("_"))(command)
 
 _TAKE_SEVERAL = ("--task-ids",)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print("tausweep", importlib.metadata.version("tausweep"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def spread(arguments: Sequence[str]) -> list[str]:

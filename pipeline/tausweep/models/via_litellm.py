@@ -61,7 +61,9 @@ class ViaLiteLLM:
         if is_claude(model):
             _ask_for_caching(body["messages"])
         # A provider's client insists on a key, which a server of one's own may not want.
-        placeholder = "unset" if request.api_base and request.endpoint.usual_key_env else None
+        # Only such a server is ever called without OPENAI_API_KEY, as through OPENAI_BASE_URL.
+        usual = request.endpoint.usual_key_env
+        placeholder = "unset" if usual and (request.api_base or usual == "OPENAI_API_KEY") else None
         call = self.litellm.acompletion if "messages" in body else self.litellm.aembedding
         try:
             response = await call(

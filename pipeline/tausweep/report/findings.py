@@ -10,6 +10,7 @@ from tausweep.analysis.intervals import ALPHA, SCOPES
 from tausweep.episode.transcript import Json
 from tausweep.report.study import Study
 from tausweep.report.wording import (
+    component,
     counted,
     dollars,
     percent,
@@ -154,7 +155,8 @@ def _variance(study: Study) -> Iterator[str]:
     names = {"rerun": "chance between reruns", "task": "the task"}
     largest = [
         f"{names.get(row['term'], row['term'])} for {row['share']:.0%} "
-        f"(variance {row['variance']:.3f}, {span(row['low'], row['high'], '{:.3f}'.format)})"
+        f"(variance {component(row['variance'], 3)}, "
+        f"{span(row['low'], row['high'], '{:.3f}'.format)})"
         for row in study.variance.filter(pl.col("share") >= 0.01)
         .sort("share", descending=True)
         .head(MOST)

@@ -14,6 +14,7 @@ from tausweep.job.cells import FACTORS
 from tausweep.models.endpoint import STANDIN
 from tausweep.report.wording import (
     MODEL_LABELLED,
+    component,
     dollars,
     label,
     p_value,
@@ -139,12 +140,9 @@ def effects_table(title: str, effects: pl.DataFrame) -> Table:
 
 
 def variance_table(components: pl.DataFrame) -> Table:
-    def estimate(row: Json) -> str:
-        return f"{row['variance']:.4f}" if row["variance"] > 1e-12 else "about 0"
-
     columns = {
         "share": lambda row: percent(row["share"]),
-        "variance": estimate,
+        "variance": lambda row: component(row["variance"], 4),
         "interval": lambda row: span(row["low"], row["high"], "{:.4f}".format),
     }
     note = "Tasks are taken as random, and levels as fixed: the shares hold among these levels."

@@ -48,6 +48,13 @@ def p_value(p: float | None) -> str:
     return "-" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
+def component(variance: float, digits: int) -> str:
+    """An unbiased estimate can fall outside the range of a pass-or-fail outcome's variance."""
+    if variance <= 1e-12:
+        return "about 0"
+    return "about 0.25" if variance > 0.25 else f"{variance:.{digits}f}"
+
+
 def span(low: float | None, high: float | None, form: Callable[[float], str]) -> str:
     return "no interval" if low is None or high is None else f"{form(low)} to {form(high)}"
 

@@ -107,7 +107,8 @@ def run(
     if manifest.status != "complete":
         missing = status_of(result).missing_by_reason
         counts = ", ".join(f"{count:,} {reason}" for reason, count in missing.items())
-        log.warning("Trials are missing (%s). The same command resumes the run.", counts)
+        how = ", without `--only`," * (len(wanted) < len(plan.cells))
+        log.warning("Trials are missing (%s). The same command%s resumes the run.", counts, how)
     return result
 
 
