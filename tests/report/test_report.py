@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import re
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from polars.testing import assert_frame_equal
 import tausweep
 from tests.support.results import imported, results_file, simulation
 from tests.support.shared import results
-from tests.support.sweeps import command
+from tests.support.sweeps import cli, command
 from tests.support.synthetic import synthetic
 
 
@@ -162,6 +163,9 @@ def test_a_leaderboard_entry_beside_a_run():
         "This run: fewer than the leaderboard's 4 trials a task.",
     ]
     assert "beside Theirs" in Path("run/report.html").read_text()
+    Path("submission.json").write_text(json.dumps(entry | {"results": {"airline": {"pass_2": 50}}}))
+    done = command("report", "run", "--against", "submission.json", "--json")
+    assert json.loads(done.stdout)["runs"][0]["against"]["differences"] == beside["differences"]
     for text, said in (
         ("{", "is not JSON"),
         ("{}", "model_name: missing"),
@@ -176,3 +180,10 @@ def test_a_variance_is_never_shown_outside_its_own_interval():
     run = imported(results_file(trials, trials=2))
     assert tausweep.variance(run, []).filter(term="task")["variance"].item() > 0.25
     assert "(variance about 0.25, " in command("report", run.path).stdout
+
+
+def test_a_terminal_without_unicode_gets_the_report():
+    synthetic("run", **TWO)
+    done = cli("report", "run", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "Findings" in done.stdout

@@ -102,12 +102,11 @@ def set_beside(
             "no trial of these is graded here."
         )
     found: dict[str, None] = dict.fromkeys(_of_entry(entry))
+    compared = scores.unique(cells, keep="first", maintain_order=True)  # an entry may lack pass^1
     for name, run in runs.items():
         prompts = dict(run._whole("prompts").collect().iter_rows())
         played = run.episodes.group_by(FACTORS).agg(pl.col("settings_id").first(), run=pl.lit(name))
-        for row in (
-            scores.filter(k=1).join(played.collect(), cells, maintain_order="left").to_dicts()
-        ):
+        for row in compared.join(played.collect(), cells, maintain_order="left").to_dicts():
             cell = Cell(*(row[factor] for factor in FACTORS))
             settings = json.loads(prompts.get(row["settings_id"], "{}"))
             found |= dict.fromkeys(_of_cell(run, cell, row, settings, entry, results[cell.domain]))

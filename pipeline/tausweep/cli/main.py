@@ -1,6 +1,7 @@
 """The entry point. A command imports what it needs when it runs, so that --help is instant."""
 
 import importlib.metadata
+import io
 import logging
 import os
 import sys
@@ -70,6 +71,8 @@ def spread(arguments: Sequence[str]) -> list[str]:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every locale has τ, − or ±
     handler = logging.StreamHandler(_Stderr())
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
     logging.getLogger("tausweep").handlers = [handler]
