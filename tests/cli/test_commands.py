@@ -12,6 +12,7 @@ import pytest
 
 import tausweep
 from tausweep.benchmarks.sources import open_source
+from tests.support.ports import free_port
 from tests.support.shared import ROOT, source
 from tests.support.sweeps import COMMAND, cli, standin_job, sweep, write_job
 
@@ -155,3 +156,16 @@ def test_address_runs_on_an_existing_ray(ray):
     done = cli("run", write_job(standin_job()), "--address", address, env=os.environ | loopback)
     assert done.returncode == 0, done.stderr
     assert tausweep.load("runs/job").episodes.collect().height == 4
+
+
+def test_an_address_with_no_cluster_is_tried_once():
+    address = f"127.0.0.1:{free_port()}"
+    variables = {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": "0" * 64,
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_py_gcs_connect_timeout_s": "1",
+    }
+    done = cli("run", write_job(standin_job()), "--address", address, env=os.environ | variables)
+    assert (done.returncode, done.stderr.count("Failed to get cluster ID")) == (3, 1)
+    assert f"{address}. Check the address" in done.stderr

@@ -85,7 +85,13 @@ def ray_running(cpus: int, address: str | None = None) -> Iterator[None]:
 def _connect(address: str) -> None:
     import ray
 
+    # Left alone, Ray tries a wrong address 20 times, for about half a minute each.
+    attempts = "RAY_gcs_server_port_wait_time_s"
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        with _environment({attempts: os.environ.get(attempts, "1")}):
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except ConnectionError as error:
+        fix = "Check the address, and run this on one of the cluster's nodes."
+        raise RunError(f"Cannot join a Ray cluster: {str(error).rstrip('.')}. {fix}") from None
+    except (ValueError, ray.exceptions.RayError) as error:
         raise RunError(f"Cannot join a Ray cluster at {address}: {error}") from None
