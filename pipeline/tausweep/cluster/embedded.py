@@ -90,8 +90,8 @@ def _connect(address: str) -> None:
     try:
         with _environment({attempts: os.environ.get(attempts, "1")}):
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ValueError, ray.exceptions.RayError) as error:  # a refused token is one
+        raise RunError(f"Cannot join a Ray cluster at {address}: {error}") from None
     except ConnectionError as error:
         fix = "Check the address, and run this on one of the cluster's nodes."
         raise RunError(f"Cannot join a Ray cluster: {str(error).rstrip('.')}. {fix}") from None
-    except (ValueError, ray.exceptions.RayError) as error:
-        raise RunError(f"Cannot join a Ray cluster at {address}: {error}") from None
