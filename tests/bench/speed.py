@@ -2,7 +2,7 @@
 
     python -m tests.bench.speed --peer PATH_OF_TAU2 [PART...]
 
-The parts are cpu, size, flight, growth and plan. All of them take about 75 minutes on 2 cores.
+The parts are cpu, size, flight, growth and plan. All of them take about 90 minutes on 2 cores.
 """
 
 import argparse
@@ -193,8 +193,9 @@ def flight(_):
 
 
 def growth(_):
+    """The small run comes before and after the large one, in case the machine's speed drifts."""
     found = []
-    for episodes in (10_000, 100_000):
+    for episodes in (10_000, 100_000, 10_000):
         with replaying(REPLAYED["airline"]) as server:
             usage = ours(job_for(server, "airline", trials=episodes // 50)).usage
             found.append((server.stats()["active_s"] / episodes, usage.memory))
@@ -202,10 +203,10 @@ def growth(_):
             f"{episodes:,} episodes: {1000 * found[-1][0]:.2f} ms each, "
             f"peak {usage.memory / 1e9:.2f} GB"
         )
-    print(
-        f"RATIO time an episode: {found[1][0] / found[0][0]:.2f}, "
-        f"peak memory: {found[1][1] / found[0][1]:.2f}"
+    slower, larger = (
+        2 * large / (before + after) for before, large, after in zip(*found, strict=True)
     )
+    print(f"RATIO time an episode: {slower:.2f}, peak memory: {larger:.2f}")
 
 
 def plan(_):
