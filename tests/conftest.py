@@ -3,8 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
-from tausweep.benchmarks.apart import apart
-from tausweep.cluster.embedded import ray_running
+from tausweep.cluster.ray_instance import ray_running
+from tausweep.plugins.subprocess_call import apart
 from tests.support.provider import Provider
 from tests.support.shared import FIXTURE
 
@@ -51,9 +51,9 @@ def _fixture_domain_in_this_process(monkeypatch):
         alone = all(entry.source == FIXTURE for entry in benchmarks.values())
         return function(benchmarks, modes) if alone else apart(function, benchmarks, modes)
 
-    def check(function, wanted, parcels):
-        if [str(plugin) for plugin in parcels] != [FIXTURE]:
-            apart(function, wanted, parcels)
+    def check(function, wanted, bundles):
+        if [str(plugin) for plugin in bundles] != [FIXTURE]:
+            apart(function, wanted, bundles)
 
     monkeypatch.setattr("tausweep.benchmarks.catalog.apart", read)
-    monkeypatch.setattr("tausweep.sweep.plugging.apart", check)
+    monkeypatch.setattr("tausweep.plugins.validate.apart", check)

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from tausweep.analysis.variance import variance
     from tausweep.errors import InputError
     from tausweep.job.schema import Job
+    from tausweep.operations.forecast import plan
+    from tausweep.operations.review import review
+    from tausweep.operations.run import run
     from tausweep.report.plots import (
         plot_effects,
         plot_frontier,
@@ -26,9 +29,6 @@ if TYPE_CHECKING:
         plot_variance,
     )
     from tausweep.store.run import Run, load
-    from tausweep.sweep.forecast import plan
-    from tausweep.sweep.launch import run
-    from tausweep.sweep.reviewing import review
 
 __all__ = [
     "InputError",
@@ -72,9 +72,9 @@ _HOMES = {
     "job.schema": "Job",
     "report.plots": "plot_effects plot_frontier plot_pass_k plot_tasks plot_variance",
     "store.run": "Run load",
-    "sweep.forecast": "plan",
-    "sweep.launch": "run",
-    "sweep.reviewing": "review",
+    "operations.forecast": "plan",
+    "operations.run": "run",
+    "operations.review": "review",
 }
 _MODULES = {name: module for module, held in _HOMES.items() for name in held.split()}
 

@@ -2,6 +2,6 @@
 
 from tausweep.benchmarks.kit.domain import Domain, Fault, Intent, Refused, tool
 from tausweep.benchmarks.kit.draws import Draws
-from tausweep.models.plugged import Turn
+from tausweep.plugins.participant import Turn
 
 __all__ = ["Domain", "Draws", "Fault", "Intent", "Refused", "Turn", "tool"]

@@ -21,7 +21,7 @@ from typing import NamedTuple
 import psutil
 
 import tausweep
-from tausweep.models.via_litellm import NO_DOWNLOADS
+from tausweep.models.wires.litellm import NO_DOWNLOADS
 from tests.bench.measure import Usage, measure
 from tests.support.ports import free_port
 from tests.support.shared import replaying

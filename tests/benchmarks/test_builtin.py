@@ -13,7 +13,7 @@ import tausweep
 from tausweep.benchmarks.probes import probe
 from tausweep.benchmarks.sources import open_source
 from tausweep.episode.task import Action
-from tausweep.job.schema import Benchmark
+from tausweep.job.schema import BenchmarkConfig
 from tests.benchmarks.technician import Technician
 from tests.support.sweeps import command, play, standin_job, sweep, write_job
 
@@ -23,7 +23,7 @@ def domain(**options):
 
 
 def sample(count, **options):
-    return domain(**options).offer(Benchmark(source="builtin", num_tasks=count))
+    return domain(**options).offer(BenchmarkConfig(source="builtin", num_tasks=count))
 
 
 @functools.cache

@@ -11,8 +11,8 @@ from tausweep.errors import InputError
 from tausweep.job.cells import list_cells, trial_seeds
 from tausweep.job.flags import Flags
 from tausweep.job.load import QUICKSTART, load_job
+from tausweep.operations.planning import plan_job
 from tausweep.store.published import schemas
-from tausweep.sweep.planning import plan_job
 from tests.support.shared import FIXTURE, ROOT
 
 BASE = """\

@@ -15,7 +15,7 @@ from tausweep.models.budget import Budget
 from tausweep.models.endpoint import Endpoint
 from tausweep.models.faults import ProviderFault
 from tausweep.models.limiter import Limiter
-from tausweep.models.permits import Ask, Batch, Permits
+from tausweep.models.permits import PermitBatch, PermitRequest, Permits
 
 ENDPOINTS = [Endpoint(name, name, "direct", {}) for name in ("openai/gpt-a", "gpt-b", "other")]
 POOLS = [endpoint.pool for endpoint in ENDPOINTS]
@@ -38,12 +38,12 @@ def schedule(limiter, asked, used=lambda tokens: tokens):
     """Each call is (worker, pool, tokens, latency). Returns each one's start."""
     starts, ending = {}, []
     for number, (worker, pool, tokens, _) in enumerate(asked):
-        limiter.receive(worker, Batch([Ask(number, POOLS[pool], tokens, False)]), 0)
+        limiter.receive(worker, PermitBatch([PermitRequest(number, POOLS[pool], tokens, False)]), 0)
     for now in (tick * STEP for tick in range(100_000)):
         while ending and ending[0][0] <= now:
             number = heapq.heappop(ending)[1]
             limiter.receive(
-                asked[number][0], Batch(settled=[(number, used(asked[number][2]))]), now
+                asked[number][0], PermitBatch(settled=[(number, used(asked[number][2]))]), now
             )
         for number, delay in itertools.chain(*limiter.grant(now).values()):
             starts[number] = now + delay
@@ -80,9 +80,13 @@ def test_tokens_are_settled_at_what_was_used(used):
 
 def test_running_episodes_go_before_new_ones():
     limiter = Limiter({"*": Limit(concurrency=1)}, ENDPOINTS)
-    limiter.receive(0, Batch([Ask(1, POOLS[0], 1, True), Ask(2, POOLS[1], 1, False)]), 0)
+    limiter.receive(
+        0,
+        PermitBatch([PermitRequest(1, POOLS[0], 1, True), PermitRequest(2, POOLS[1], 1, False)]),
+        0,
+    )
     assert limiter.grant(0) == {0: [(2, 0)]}
-    limiter.receive(1, Batch([Ask(1, POOLS[0], 1, False)]), 0)
+    limiter.receive(1, PermitBatch([PermitRequest(1, POOLS[0], 1, False)]), 0)
     assert limiter.grant(0) == {}
     limiter.forget(0, 0)
     assert limiter.grant(0) == {1: [(1, 0)]}
@@ -96,7 +100,9 @@ def against_a_quota(quota, seconds, retry_after=True, headers=False, noise=0.0, 
     served, refused, chance = [], [], random.Random(0)
     for now in (tick * STEP for tick in range(int(seconds / STEP))):
         if pool in limiter.paced(now):
-            permits.batch.asks += [Ask(next(ids), pool, 1, False) for _ in range(100 - waiting)]
+            permits.batch.asks += [
+                PermitRequest(next(ids), pool, 1, False) for _ in range(100 - waiting)
+            ]
             waiting = 100
         else:
             due += [now] * 20

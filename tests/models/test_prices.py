@@ -2,7 +2,7 @@ import pytest
 
 from tausweep.models.prices import Usage, cost_of, listed_tariff
 from tausweep.models.replies import read_usage
-from tausweep.models.via_litellm import load_litellm
+from tausweep.models.wires.litellm import load_litellm
 
 
 @pytest.mark.parametrize("prompt", [10_000, 300_000])

@@ -7,7 +7,7 @@ import pytest
 
 from tausweep import InputError
 from tausweep.job.load import validate_job
-from tausweep.sweep.planning import plan_job
+from tausweep.operations.planning import plan_job
 from tests.support import vendors
 from tests.support.provider import completion
 from tests.support.sweeps import play

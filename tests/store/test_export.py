@@ -5,11 +5,11 @@ import jsonschema
 import pytest
 
 import tausweep
-from tausweep.store.formats.chat import export_chat
-from tausweep.store.formats.exporting import export_results
-from tausweep.store.formats.leaderboard import export_submission
-from tausweep.store.formats.selection import Selection
+from tausweep.formats.chat import export_chat
+from tausweep.formats.leaderboard import export_submission
+from tausweep.formats.tau2.exporting import export_results
 from tausweep.store.schema import TRIAL_KEY
+from tausweep.store.selection import Selection
 from tests.support import upstream
 from tests.support.provider import calls, error, script
 from tests.support.results import imported

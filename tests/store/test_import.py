@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import tausweep
 from tausweep.analysis.status import status_of
-from tausweep.store.formats import stream
+from tausweep.formats import json_stream as stream
 from tests.support.results import imported, results_file, simulation
 from tests.support.shared import results, source
 from tests.support.sweeps import cli, outcomes

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import tausweep
-from tausweep.store.formats.importing import import_files
+from tausweep.formats.tau2.importing import import_files
 
 
 def simulation(task_id, trial, reward, said="Hello.", **fields):

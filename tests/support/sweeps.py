@@ -14,12 +14,12 @@ from unittest import mock
 
 import tausweep
 from tausweep.cli.main import main
-from tausweep.cluster.exchange import Assignment, Ticket
-from tausweep.cluster.player import Episode, Player
 from tausweep.job.load import validate_job
 from tausweep.models.local import local_gateway
+from tausweep.operations.planning import plan_job
+from tausweep.runtime.episode import Episode, Player
+from tausweep.runtime.messages import Assignment, Ticket
 from tausweep.store.schema import TRIAL_KEY
-from tausweep.sweep.planning import plan_job
 from tests.support.shared import FIXTURE
 
 COMMAND = [sys.executable, "-m", "tausweep"]
@@ -37,7 +37,7 @@ def standin_job(tasks=4, **fields):
 
 def sweep(job, output="run", **options):
     """Run a job on the shared Ray. Drawing its page would take longer, and has tests of its own."""
-    with mock.patch("tausweep.sweep.launch.write_page"):
+    with mock.patch("tausweep.operations.run.write_page"):
         return tausweep.run(
             validate_job(job), output, **{"workers": 1, "progress": False} | options
         )
@@ -82,7 +82,7 @@ def play(job, cached=()):
     Returns the rows by table. `cached` takes the replies of an earlier call.
     """
     plan = plan_job(validate_job(job), [Path.cwd()])
-    plan = replace(plan, parcels={})  # the fixture domain is imported from where it is
+    plan = replace(plan, bundles={})  # the fixture domain is imported from where it is
     replies = defaultdict(dict)
     for row in cached:
         if row["reply"]:

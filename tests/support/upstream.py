@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tausweep.models.via_litellm import NO_DOWNLOADS
+from tausweep.models.wires.litellm import NO_DOWNLOADS
 from tests.support.shared import ROOT
 
 

@@ -3,19 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tausweep.benchmarks.apart import apart
-from tausweep.benchmarks.isolation import run_to_end
 from tausweep.benchmarks.probes import with_triviality
-from tausweep.benchmarks.protocol import Benchmark, Domain
+from tausweep.benchmarks.protocol import Benchmark, HostedDomain
 from tausweep.benchmarks.sources import open_source
-from tausweep.episode.task import Rules, Scene, Task
+from tausweep.benchmarks.tool_execution import run_to_end
+from tausweep.episode.task import PromptSet, Rules, Task
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError, suggest
 from tausweep.job import schema
+from tausweep.plugins.subprocess_call import apart
 
 
 @dataclass
-class Listing:
+class DomainListing:
     """One domain of one benchmark."""
 
     source: str
@@ -25,13 +25,13 @@ class Listing:
     rules: Rules
     tool_models: Mapping[str, Json]
     tasks: dict[str, Task]
-    scenes: dict[str, dict[str, Scene]]  # by mode, then by the tasks that have that mode
+    scenes: dict[str, dict[str, PromptSet]]  # by mode, then by the tasks that have that mode
 
 
-Catalog = dict[str, dict[str, Listing]]  # by benchmark, then by domain
+Catalog = dict[str, dict[str, DomainListing]]  # by benchmark, then by domain
 
 
-def read_catalog(benchmarks: Mapping[str, schema.Benchmark], modes: Sequence[str]) -> Catalog:
+def read_catalog(benchmarks: Mapping[str, schema.BenchmarkConfig], modes: Sequence[str]) -> Catalog:
     catalog: Catalog = {}
     for source in dict.fromkeys(benchmark.source for benchmark in benchmarks.values()):
         own = {label: entry for label, entry in benchmarks.items() if entry.source == source}
@@ -44,7 +44,7 @@ def read_catalog(benchmarks: Mapping[str, schema.Benchmark], modes: Sequence[str
     return catalog
 
 
-def _read(benchmarks: Mapping[str, schema.Benchmark], modes: Sequence[str]) -> Catalog:
+def _read(benchmarks: Mapping[str, schema.BenchmarkConfig], modes: Sequence[str]) -> Catalog:
     """All these benchmarks have one source."""
     catalog: Catalog = {}
     source = None
@@ -58,8 +58,8 @@ def _read(benchmarks: Mapping[str, schema.Benchmark], modes: Sequence[str]) -> C
 
 
 def select_tasks(
-    source: Benchmark, entry: schema.Benchmark, grading_only: bool = False
-) -> Iterator[tuple[str, Domain, list[Task]]]:
+    source: Benchmark, entry: schema.BenchmarkConfig, grading_only: bool = False
+) -> Iterator[tuple[str, HostedDomain, list[Task]]]:
     """Each domain of a job's benchmark, with the tasks that the job chose."""
     names = entry.domains or source.default_domains
     if not names:
@@ -82,19 +82,19 @@ def select_tasks(
         yield name, domain, tasks
 
 
-def open_domain(source: Benchmark, name: str, options: Json, grading_only: bool) -> Domain:
+def open_domain(source: Benchmark, name: str, options: Json, grading_only: bool) -> HostedDomain:
     if name not in source.domains():
         raise InputError(f"domains: no domain {name!r}. {suggest(name, source.domains())}")
     return source.domain(name, options, grading_only)
 
 
 async def _list(
-    source: Benchmark, entry: schema.Benchmark, modes: Sequence[str]
-) -> dict[str, Listing]:
+    source: Benchmark, entry: schema.BenchmarkConfig, modes: Sequence[str]
+) -> dict[str, DomainListing]:
     listings = {}
     for name, domain, chosen in select_tasks(source, entry):
         tasks = [await with_triviality(domain, task) for task in chosen]
-        listings[name] = Listing(
+        listings[name] = DomainListing(
             entry.source,
             entry.options,
             source.describe(),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tausweep.episode.ports import Environment, Models
-from tausweep.episode.task import Rules, Scene, Task
+from tausweep.episode.task import PromptSet, Rules, Task
 from tausweep.episode.transcript import Json
 from tausweep.job import schema
 
@@ -20,7 +20,7 @@ class Services:
     redact: Callable[[str], str] = str
 
 
-class Domain(Protocol):
+class HostedDomain(Protocol):
     """Loaded once in a process, and shared by all its episodes."""
 
     rules: Rules
@@ -31,7 +31,7 @@ class Domain(Protocol):
     def tasks(self, split: str | None) -> list[Task]:
         """The tasks of a split, or of the source's default one."""
 
-    def offer(self, entry: schema.Benchmark) -> list[Task]:
+    def offer(self, entry: schema.BenchmarkConfig) -> list[Task]:
         """The tasks that a job picks from. A generator makes only those that are asked for."""
         return self.tasks(entry.split)
 
@@ -46,7 +46,7 @@ class Domain(Protocol):
     def parse(self, task_id: str, definition: Json, attributes: Json) -> Task:
         """A task from its stored definition."""
 
-    def scene(self, task: Task, mode: str) -> Scene | None:
+    def scene(self, task: Task, mode: str) -> PromptSet | None:
         """The start of an episode, or None if the task cannot be played in this mode."""
 
     def database_text(self, task: Task) -> str:
@@ -72,5 +72,5 @@ class Benchmark(Protocol):
 
     def domains(self) -> list[str]: ...
 
-    def domain(self, name: str, options: Json, grading_only: bool = False) -> Domain:
+    def domain(self, name: str, options: Json, grading_only: bool = False) -> HostedDomain:
         """For `grading_only`, options that do not bear on grading need no prerequisites."""

@@ -10,7 +10,7 @@ from tausweep.benchmarks.protocol import Benchmark
 from tausweep.benchmarks.tau1.host import Tau1
 from tausweep.benchmarks.tau2.host import Tau2
 from tausweep.errors import InputError
-from tausweep.job.plugins import REFERENCE, Plugin
+from tausweep.plugins.loader import REFERENCE, PluginReference
 
 
 def open_source(source: str) -> Benchmark:
@@ -20,7 +20,7 @@ def open_source(source: str) -> Benchmark:
             Broadband, {"family": "builtin", "name": "builtin", "version": REVISION}, REVISION
         )
     if REFERENCE.fullmatch(source):
-        return _open_plugin(Plugin.read(source))
+        return _open_plugin(PluginReference.read(source))
     if source == "installed":
         return Tau2(installed_package(), None)
     root = Path(source)
@@ -45,13 +45,13 @@ def installed_package() -> Path:
     return Path(folders[0])
 
 
-def _open_plugin(plugin: Plugin) -> Benchmark:
+def _open_plugin(plugin: PluginReference) -> Benchmark:
     try:
         kind = plugin.load()
     except InputError as error:
         raise InputError(f"source: {error}") from None
     if issubclass(kind, Domain):
-        return Kit(kind, {"family": "plugin", "name": plugin.short}, plugin.parcel().digest())
+        return Kit(kind, {"family": "plugin", "name": plugin.short}, plugin.bundle().digest())
     if Benchmark not in kind.__mro__:
         raise InputError(f"source: {plugin.name} must derive from tausweep.plugin.Domain.")
     benchmark: Benchmark = kind()

@@ -115,9 +115,9 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Validate a job, and show its cells, cost, time and precision. Calls no model."""
+    from tausweep.operations.forecast import plan as forecast
     from tausweep.report.forecast import forecast_json, print_forecast
     from tausweep.store.run import load
-    from tausweep.sweep.forecast import plan as forecast
 
     found = forecast(job, load(pilot) if pilot else None, target=target, pass_rate=pass_rate)
     if as_json:
@@ -138,12 +138,12 @@ def review(
     as_json: AsJson = False,
 ) -> None:
     """Have a model label the errors of the agent and of the simulator."""
+    from tausweep.operations.review import review_run, reviewer_of
     from tausweep.report.console import print_lines
     from tausweep.report.tables import review_table
     from tausweep.report.terminal import show
     from tausweep.report.wording import standin_note
     from tausweep.store.run import load
-    from tausweep.sweep.reviewing import review_run, reviewer_of
 
     run = load(directory)
     reviewer = reviewer_of(run, read_model(model, "--model"))

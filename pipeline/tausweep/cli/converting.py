@@ -39,8 +39,8 @@ def import_(
     """Read upstream's result files into one run directory."""
     given = dict(locals())
     from tausweep.cli.reading import status
+    from tausweep.formats.tau2.importing import import_files
     from tausweep.job.cells import FACTORS
-    from tausweep.store.formats.importing import import_files
     from tausweep.store.writer import run_folder
 
     import_files(files, run_folder(output), {name: given[name] for name in FACTORS if given[name]})
@@ -71,11 +71,11 @@ def regrade(
     from tausweep.analysis.status import status_of
     from tausweep.job.load import locate_source, validate
     from tausweep.job.schema import Model
+    from tausweep.operations.regrade import regrade_run
     from tausweep.report.checks import print_changes
     from tausweep.store.parts import write_whole
     from tausweep.store.run import load
     from tausweep.store.writer import run_folder
-    from tausweep.sweep.regrading import regrade_run
 
     fields = read_model(judge, "--judge")
     try:
@@ -112,13 +112,13 @@ def export(
     ] = False,
 ) -> None:
     """Write upstream's results, a leaderboard submission, or chat JSONL for fine-tuning."""
+    from tausweep.formats.chat import export_chat
+    from tausweep.formats.leaderboard import export_submission
+    from tausweep.formats.tau2.exporting import export_results
     from tausweep.report.console import print_lines
     from tausweep.report.wording import standin_note
-    from tausweep.store.formats.chat import export_chat
-    from tausweep.store.formats.exporting import export_results
-    from tausweep.store.formats.leaderboard import export_submission
-    from tausweep.store.formats.selection import Selection
     from tausweep.store.run import load
+    from tausweep.store.selection import Selection
 
     run = load(directory)
     if output.resolve().parent == run.path.resolve() and output.name == "manifest.json":

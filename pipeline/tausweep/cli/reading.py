@@ -55,7 +55,7 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Show pass^k with intervals, sensitivity, variance and cost. Writes report.html."""
-    from tausweep.analysis.against import read_submission
+    from tausweep.analysis.leaderboard import read_submission
     from tausweep.report.page import write_page
     from tausweep.report.study import Study
     from tausweep.report.terminal import print_study

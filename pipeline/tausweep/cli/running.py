@@ -73,9 +73,9 @@ def run(
     """Run a sweep. The same command resumes it."""
     given = dict(locals())
     from tausweep.job.flags import Flags
+    from tausweep.operations.run import run as run_job
     from tausweep.report.study import Study
     from tausweep.report.terminal import print_study
-    from tausweep.sweep import launch
 
     flags = Flags(**{name: given[name] for name in Flags.__dataclass_fields__})
     if job and flags.given():
@@ -89,7 +89,7 @@ def run(
             print(f"Results are in {next(iter(study.runs.values())).path}.")
 
     try:
-        result = launch.run(
+        result = run_job(
             job or flags.job(),
             output,
             workers=workers,
@@ -114,9 +114,9 @@ def audit(
 ) -> None:
     """Show what doing nothing scores, and whether each task's own solution passes."""
     from tausweep.job.load import load_job
+    from tausweep.operations.audit import audit_job
+    from tausweep.operations.run import naming_the_file
     from tausweep.report.checks import print_audit
-    from tausweep.sweep.audit import audit_job
-    from tausweep.sweep.launch import naming_the_file
 
     with naming_the_file(job):
         findings = [vars(found) for found in audit_job(load_job(job))]

@@ -18,7 +18,7 @@ class Worker:
         root = Path(context.get_temp_dir(), context.get_session_name(), "tausweep", luggage[0])
         _unpack_once(luggage[1], root)
         sys.path.insert(0, str(root / "site"))
-        from tausweep.cluster.worker import Shift, raise_file_limit
+        from tausweep.runtime.worker import Shift, raise_file_limit
 
         self.shift = Shift(pickle.loads(plan), source, home, root)
         await self.shift.prepare()

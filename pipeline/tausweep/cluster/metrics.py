@@ -11,15 +11,15 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from tausweep.cluster.tally import BUCKETS, Durations, Tally
 from tausweep.errors import InputError
 from tausweep.models.prices import Usage
+from tausweep.runtime.stats import BUCKETS, Durations, RunStats
 
 LONGEST_WAIT = 65.0  # seconds, for a last scrape
 
 
 class Sweep(Collector):
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: RunStats) -> None:
         self.tally = tally
         self._scraped = threading.Event()
         self._times: list[float] = []  # of the latest two scrapes
@@ -77,7 +77,7 @@ def _histogram(name: str, meaning: str, by: list[str], series: Durations) -> Met
 
 
 @contextlib.contextmanager
-def serving_metrics(tally: Tally, host: str, port: int | None) -> Iterator[Sweep]:
+def serving_metrics(tally: RunStats, host: str, port: int | None) -> Iterator[Sweep]:
     sweep = Sweep(tally)
     if port is None:
         yield sweep

@@ -8,14 +8,14 @@ from tausweep.episode.ports import (
     ToolResult,
     UnusableReply,
 )
-from tausweep.episode.task import DONE_TOOL, STOP, THINK_TOOL, Rules, Scene
+from tausweep.episode.task import DONE_TOOL, STOP, THINK_TOOL, PromptSet, Rules
 from tausweep.episode.transcript import Message, Speaker, ToolCall, storable
 
 
 class Conversation:
     """Plays one episode. `messages` holds the transcript so far, even if `play` raises."""
 
-    def __init__(self, scene: Scene, rules: Rules, environment: Environment, models: Models):
+    def __init__(self, scene: PromptSet, rules: Rules, environment: Environment, models: Models):
         self.rules = rules
         self.environment = environment
         self.solo = scene.user_prompt is None

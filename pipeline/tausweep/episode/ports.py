@@ -10,7 +10,7 @@ from tausweep.episode.transcript import Json, Message, Speaker
 Role = Literal["agent", "user", "judge", "tool", "reviewer"]
 
 
-class Ungraded(Exception):
+class EpisodeFault(Exception):
     """The episode cannot be graded, through no fault of the agent. Its trial is missing."""
 
     def __init__(self, reason: str, detail: str) -> None:
@@ -19,11 +19,11 @@ class Ungraded(Exception):
         self.detail = detail
 
 
-class ContextOverflow(Ungraded):
+class ContextOverflow(EpisodeFault):
     """The conversation no longer fits the model."""
 
 
-class UnusableReply(Ungraded):
+class UnusableReply(EpisodeFault):
     """The model was asked several times, and no reply could be used."""
 
 

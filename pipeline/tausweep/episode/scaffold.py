@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 from typing import NamedTuple
 
-from tausweep.episode.task import THINK_TOOL, Same, Scene, tool_schema
+from tausweep.episode.task import THINK_TOOL, ByIdentity, PromptSet, tool_schema
 from tausweep.episode.transcript import Json
 
 _THINK = tool_schema(
@@ -22,7 +22,7 @@ class Scaffold(NamedTuple):
     def changes(self) -> Json:
         return {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
 
-    def shape(self, scene: Scene, policy: str) -> Scene:
+    def shape(self, scene: PromptSet, policy: str) -> PromptSet:
         """`policy` is the source's own. What an addendum put after it stays."""
         if not self.policy:
             prompt = scene.agent_prompt.replace(policy, "", 1)
@@ -33,13 +33,13 @@ class Scaffold(NamedTuple):
             )
         if self.think_tool is not None:
             scene = replace(
-                scene, agent_tools=_with_thinking(Same(scene.agent_tools), self.think_tool)
+                scene, agent_tools=_with_thinking(ByIdentity(scene.agent_tools), self.think_tool)
             )
         return scene
 
 
 @functools.lru_cache(maxsize=256)
-def _with_thinking(given: Same[list[Json]], wanted: bool) -> list[Json]:
+def _with_thinking(given: ByIdentity[list[Json]], wanted: bool) -> list[Json]:
     others = [tool for tool in given.tools if tool["function"]["name"] != THINK_TOOL]
     if not wanted:
         return others

@@ -55,7 +55,7 @@ class Task:
         return "judge" in self.basis and bool(self.judged)
 
 
-class Same(Generic[T]):
+class ByIdentity(Generic[T]):
     """A list by its identity, so that the scenes that share their tools share work on them."""
 
     def __init__(self, tools: T) -> None:
@@ -65,11 +65,11 @@ class Same(Generic[T]):
         return id(self.tools)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and other.tools is self.tools
+        return isinstance(other, ByIdentity) and other.tools is self.tools
 
 
 @dataclass(frozen=True)
-class Scene:
+class PromptSet:
     """What the two models are given at the start."""
 
     agent_prompt: str
@@ -80,7 +80,7 @@ class Scene:
     opening: list[Message]
     user_cue: str | None = None  # a greeting that only the user hears
 
-    def with_addenda(self, addenda: Mapping[str, str]) -> "Scene":
+    def with_addenda(self, addenda: Mapping[str, str]) -> "PromptSet":
         def extended(text: str, place: str) -> str:
             # Interned, so that thousands of episodes hold one copy.
             return sys.intern(f"{text}\n\n{addenda[place]}" if place in addenda else text)

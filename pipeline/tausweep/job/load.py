@@ -7,9 +7,9 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tausweep.errors import InputError, suggest
-from tausweep.job.plugins import REFERENCE, Plugin
 from tausweep.job.schema import Job
 from tausweep.job.yamlfile import Keys, read_yaml
+from tausweep.plugins.loader import REFERENCE, PluginReference
 
 Checked = TypeVar("Checked", bound=BaseModel)
 
@@ -61,7 +61,7 @@ def anchored(job: Job, folder: Path) -> Job:
     for benchmark in job.benchmarks.values():
         benchmark.source = locate_source(benchmark.source, folder)
     for level in (*job.agents.values(), *job.users.values()):
-        level.plugin = level.plugin and str(Plugin.read(level.plugin, folder))
+        level.plugin = level.plugin and str(PluginReference.read(level.plugin, folder))
     return job
 
 
@@ -69,7 +69,7 @@ def locate_source(source: str, folder: Path) -> str:
     if source in NAMED_SOURCES:
         return source
     if REFERENCE.fullmatch(source):
-        return str(Plugin.read(source, folder))
+        return str(PluginReference.read(source, folder))
     return str((folder / Path(source).expanduser()).resolve())
 
 

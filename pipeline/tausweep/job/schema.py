@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from tausweep.job.plugins import REFERENCE
+from tausweep.plugins.loader import REFERENCE
 
 Mode = Literal["default", "no-user", "oracle-plan"]
 Factor = Literal["benchmark", "domain", "mode", "agent", "user", "addendum", "reasoning"]
@@ -183,7 +183,7 @@ class User(Pluggable, Connection):
 _SAME_AS = {"same_as", "params", "plugin", "options"}
 
 
-class Benchmark(Section):
+class BenchmarkConfig(Section):
     """A source of tasks, and which of them to run."""
 
     source: Label
@@ -230,7 +230,7 @@ class Job(Section):
     name: Label = "sweep"
     trials: Count = 1
     seed: int = 300
-    benchmarks: Annotated[dict[Label, Benchmark], MayBeBlank, Filled]
+    benchmarks: Annotated[dict[Label, BenchmarkConfig], MayBeBlank, Filled]
     modes: Annotated[list[Mode], Listed, Filled, Distinct] = ["default"]
     agents: Annotated[dict[Label, Agent], MayBeBlank, Filled]
     users: Annotated[dict[Label, User], MayBeBlank, Filled]

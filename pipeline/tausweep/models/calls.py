@@ -12,9 +12,9 @@ from tausweep.episode.ports import Role, UnusableReply
 from tausweep.episode.transcript import Json, Message
 from tausweep.models.encoding import SORTED, Pieces
 from tausweep.models.endpoint import Endpoint
-from tausweep.models.gateway import Caller, Gateway
+from tausweep.models.gateway import CallState, Gateway
 from tausweep.models.prices import Usage, cost_of
-from tausweep.models.replies import Completion, read_message
+from tausweep.models.replies import Reply, read_message
 
 T = TypeVar("T")
 ASKS_FOR_A_USABLE_REPLY = 3
@@ -36,7 +36,7 @@ class EpisodeCalls:
         self,
         gateway: Gateway,
         endpoints: Mapping[str, int],
-        caller: Caller,
+        caller: CallState,
         trial_seed: int,
         cached: Mapping[bytes, Json],
         record: Callable[[Json, bytes, str | None], None],
@@ -78,7 +78,7 @@ class EpisodeCalls:
         if params is None and role in _PARTIES:
             self.caller.encoder.follow(messages, tools)
 
-        def accept(completion: Completion) -> Message | None:
+        def accept(completion: Reply) -> Message | None:
             message = completion.message or read_message(completion.reply, endpoint.keep_reasoning)
             spoke = message.has_text or message.tool_calls
             return message if spoke and (not usable or usable(message)) else None
@@ -129,7 +129,7 @@ class EpisodeCalls:
         body: Json,
         key: bytes,
         size: int,
-        accept: Callable[[Completion], T | None],
+        accept: Callable[[Reply], T | None],
     ) -> T:
         endpoint = self.gateway.endpoints[index]
         for _ in range(ASKS_FOR_A_USABLE_REPLY):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import orjson
 
-from tausweep.episode.task import Same
+from tausweep.episode.task import ByIdentity
 from tausweep.episode.transcript import Json
 
 # The order of keys is no part of a cache key. It is part of a prompt, so it is sent as it came.
@@ -52,7 +52,7 @@ class _Followed:
     def __init__(self, messages: list[Json], tools: Sequence[Json]) -> None:
         self.messages, self.tools = messages, tools
         self.opening = _encoded_opening(*messages[0].items())
-        self.encoded_tools = _encoded_tools(Same(tools))
+        self.encoded_tools = _encoded_tools(ByIdentity(tools))
         self.rest = {AS_IT_CAME: bytearray(), SORTED: bytearray()}
         self.counts = {AS_IT_CAME: 1, SORTED: 1}
 
@@ -76,5 +76,5 @@ def _encoded_opening(*fields: tuple[str, str]) -> dict[int, bytes]:
 
 
 @functools.lru_cache(maxsize=256)
-def _encoded_tools(given: Same[Sequence[Json]]) -> dict[int, bytes]:
+def _encoded_tools(given: ByIdentity[Sequence[Json]]) -> dict[int, bytes]:
     return _both(given.tools)

@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 
 import tenacity
 
-from tausweep.episode.ports import ContextOverflow, Ungraded
+from tausweep.episode.ports import ContextOverflow, EpisodeFault
 from tausweep.episode.task import Task
 from tausweep.episode.transcript import Json, storable
 from tausweep.job.schema import Limit, Timeouts
-from tausweep.models.direct import Direct
 from tausweep.models.encoding import Encoder
 from tausweep.models.endpoint import Endpoint
 from tausweep.models.faults import TRANSIENT, ProviderFault
@@ -21,18 +20,19 @@ from tausweep.models.keys import Redactor
 from tausweep.models.limiter import matches
 from tausweep.models.permits import Permits
 from tausweep.models.quirks import Quirks
-from tausweep.models.replies import Completion
-from tausweep.models.standins import Standins
-from tausweep.models.transport import Request, Transport
-from tausweep.models.via_litellm import ViaLiteLLM
+from tausweep.models.replies import Reply
+from tausweep.models.wires.chat import ChatWire
+from tausweep.models.wires.litellm import LiteLLMWire
+from tausweep.models.wires.standin import StandinWire
+from tausweep.models.wires.wire import Request, Wire
 
 LONGEST_BACKOFF = 60.0
 REPLICA_REST = 30.0  # seconds for which new episodes avoid a replica that failed
 OUTPUT_GUESS = 250  # tokens reserved for a reply, unless the request sets its own maximum
-_TRANSPORTS: dict[str, Callable[[], Transport]] = {
-    "direct": Direct,
-    "litellm": ViaLiteLLM,
-    "standin": Standins,
+_TRANSPORTS: dict[str, Callable[[], Wire]] = {
+    "direct": ChatWire,
+    "litellm": LiteLLMWire,
+    "standin": StandinWire,
 }
 
 
@@ -48,14 +48,14 @@ class GatewaySettings:
         return Redactor(self.variables, (endpoint.key_variable for endpoint in self.endpoints))
 
 
-class CallFailed(Ungraded):
+class CallFailed(EpisodeFault):
     """A provider's fault that outlasted the retries."""
 
     endpoint: int
 
 
 @dataclass(slots=True)
-class Caller:
+class CallState:
     """What the gateway keeps of one episode between its calls."""
 
     episode: int
@@ -65,13 +65,13 @@ class Caller:
     replicas: dict[str, int] = field(default_factory=dict)
     encoder: Encoder = field(default_factory=Encoder)
     begun: bool = False
-    halt: Ungraded | None = None  # raised in place of the next request
+    halt: EpisodeFault | None = None  # raised in place of the next request
     sending: int = 0  # requests on the wire, which a stop should let finish
 
 
 @dataclass(slots=True)
 class Answer:
-    completion: Completion
+    completion: Reply
     started_at: float
     latency: float
     retries: int
@@ -96,7 +96,7 @@ class Gateway:
         for transport in self._open.values():
             await transport.close()
 
-    async def send(self, index: int, body: Json, size: int, caller: Caller) -> Answer:
+    async def send(self, index: int, body: Json, size: int, caller: CallState) -> Answer:
         """`size` is the request's length in bytes. Raises Ungraded if it cannot be answered."""
         endpoint = self.endpoints[index]
         guess = OUTPUT_GUESS if "messages" in body else 0
@@ -132,7 +132,7 @@ class Gateway:
         return answer
 
     async def _retry(
-        self, attempt: Callable[[], Awaitable[Answer]], first: ProviderFault, caller: Caller
+        self, attempt: Callable[[], Awaitable[Answer]], first: ProviderFault, caller: CallState
     ) -> Answer:
         """tenacity takes over at the first fault: on every call it cost a seventh of the CPU."""
         retrying = tenacity.AsyncRetrying(
@@ -152,7 +152,7 @@ class Gateway:
         answer.retries = retries
         return answer
 
-    async def _attempt(self, quirks: Quirks, body: Json, tokens: int, caller: Caller) -> Answer:
+    async def _attempt(self, quirks: Quirks, body: Json, tokens: int, caller: CallState) -> Answer:
         """One request, and one more for each quirk that the server's answer shows."""
         while True:
             sent = quirks.adapt(body)
@@ -162,12 +162,14 @@ class Gateway:
                 if not quirks.learn(sent, fault):
                     raise
 
-    async def _request(self, endpoint: Endpoint, body: Json, tokens: int, caller: Caller) -> Answer:
+    async def _request(
+        self, endpoint: Endpoint, body: Json, tokens: int, caller: CallState
+    ) -> Answer:
         pool, permit, used = endpoint.pool, None, tokens
         if caller.halt:
             raise caller.halt
         if caller.time_left <= 0:
-            raise Ungraded("episode_timeout", "the episode outlasted `timeouts.episode`")
+            raise EpisodeFault("episode_timeout", "the episode outlasted `timeouts.episode`")
         if self.permits.needed(pool):
             permit = await self.permits.acquire(pool, tokens, not caller.begun)
         api_base = self._replica(endpoint, caller)
@@ -204,7 +206,7 @@ class Gateway:
             if permit is not None:
                 self.permits.settle(permit, used)
 
-    def _replica(self, endpoint: Endpoint, caller: Caller) -> str | None:
+    def _replica(self, endpoint: Endpoint, caller: CallState) -> str | None:
         """An episode stays on one replica, whose prefix cache holds its conversation."""
         bases = endpoint.api_bases
         if not bases:

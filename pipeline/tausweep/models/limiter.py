@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from tausweep.job.schema import Limit
+from tausweep.models.adaptive_rate import AdaptiveRate
 from tausweep.models.endpoint import Endpoint
-from tausweep.models.learning import LearnedRate
-from tausweep.models.permits import Ask, Batch, Grant
+from tausweep.models.permits import Grant, PermitBatch, PermitRequest
 
 HORIZON = 0.3  # seconds ahead that permits are given, which hides their way to the worker
 MARGIN = 0.985  # the share of a quota that is used: the rest absorbs jitter on the way
@@ -22,7 +22,7 @@ def matches(pattern: str, model: str) -> bool:
     )
 
 
-class Gate:
+class Quota:
     """One quota. Calls are spaced evenly, since providers enforce limits over short windows."""
 
     def __init__(self, limit: Limit) -> None:
@@ -48,23 +48,25 @@ class Gate:
 
 class Limiter:
     def __init__(self, limits: Mapping[str, Limit], endpoints: Iterable[Endpoint]) -> None:
-        gates = {pattern: Gate(limit) for pattern, limit in limits.items()}
+        gates = {pattern: Quota(limit) for pattern, limit in limits.items()}
         models = {endpoint.pool: endpoint.model for endpoint in endpoints}
         self._limited = {pool for pool in models if any(matches(p, models[pool]) for p in gates)}
         rates = [pattern for pattern, limit in limits.items() if limit.rpm or limit.tpm]
         self._learned = {
-            pool: LearnedRate(any(matches(p, model) for p in rates))
+            pool: AdaptiveRate(any(matches(p, model) for p in rates))
             for pool, model in models.items()
         }
         # Each pool's last gate is its own, and follows the learned rate.
         self._gates = {
-            pool: [*(gate for p, gate in gates.items() if matches(p, model)), Gate(Limit())]
+            pool: [*(gate for p, gate in gates.items() if matches(p, model)), Quota(Limit())]
             for pool, model in models.items()
         }
-        self._queues: dict[str, list[tuple[bool, int, int, Ask]]] = {pool: [] for pool in models}
+        self._queues: dict[str, list[tuple[bool, int, int, PermitRequest]]] = {
+            pool: [] for pool in models
+        }
         self._order = itertools.count()
         self._waiting: set[tuple[int, int]] = set()
-        self._granted: dict[tuple[int, int], Ask] = {}
+        self._granted: dict[tuple[int, int], PermitRequest] = {}
 
     def paced(self, now: float) -> frozenset[str]:
         """The pools whose calls must ask. The others go straight out."""
@@ -72,7 +74,7 @@ class Limiter:
         slowed = {pool for pool, known in learned if known.rate(now) or now < known.resume_at}
         return frozenset(self._limited | slowed)
 
-    def receive(self, worker: int, batch: Batch, now: float) -> None:
+    def receive(self, worker: int, batch: PermitBatch, now: float) -> None:
         for ask in batch.asks:
             self._waiting.add((worker, ask.id))
             heapq.heappush(
@@ -90,7 +92,7 @@ class Limiter:
         """Take back what a dead worker held. Its reserved tokens count as used."""
         self._waiting = {key for key in self._waiting if key[0] != worker}
         held = [(ask.id, ask.tokens) for (w, _), ask in self._granted.items() if w == worker]
-        self.receive(worker, Batch(settled=held), now)
+        self.receive(worker, PermitBatch(settled=held), now)
 
     def grant(self, now: float) -> dict[int, list[Grant]]:
         """Permits by worker: running episodes before new ones, and otherwise in order of asking."""

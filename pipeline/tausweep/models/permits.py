@@ -22,7 +22,7 @@ _LIMIT_HEADERS = [
 ]
 
 
-class Ask(NamedTuple):
+class PermitRequest(NamedTuple):
     id: int
     pool: str
     tokens: int
@@ -46,8 +46,8 @@ class Traffic:
 
 
 @dataclass
-class Batch:
-    asks: list[Ask] = field(default_factory=list)
+class PermitBatch:
+    asks: list[PermitRequest] = field(default_factory=list)
     settled: list[tuple[int, int]] = field(default_factory=list)  # an ask's id, and tokens used
     traffic: defaultdict[str, Traffic] = field(default_factory=lambda: defaultdict(Traffic))
 
@@ -56,7 +56,7 @@ class Permits:
     def __init__(self, notify: Callable[[], None]) -> None:
         self.paced: frozenset[str] = frozenset()
         self.notify = notify
-        self.batch = Batch()
+        self.batch = PermitBatch()
         self.held = 0
         self._ids = itertools.count()
         self._waiting: dict[int, asyncio.Future[None]] = {}
@@ -67,7 +67,7 @@ class Permits:
 
     async def acquire(self, pool: str, tokens: int, opens_episode: bool) -> int:
         """Wait for a turn, and return the id to settle."""
-        ask = Ask(next(self._ids), pool, tokens, opens_episode)
+        ask = PermitRequest(next(self._ids), pool, tokens, opens_episode)
         self._waiting[ask.id] = turn = asyncio.get_running_loop().create_future()
         self.batch.asks.append(ask)
         asked_at = time.monotonic()
@@ -119,6 +119,6 @@ class Permits:
                 traffic = self.batch.traffic[pool]
                 traffic.advertised = min(traffic.advertised or rate, rate)
 
-    def take(self) -> Batch:
-        batch, self.batch = self.batch, Batch()
+    def take(self) -> PermitBatch:
+        batch, self.batch = self.batch, PermitBatch()
         return batch

@@ -20,7 +20,7 @@ _PLAIN_REASONING = ("reasoning_content", "reasoning")
 _THINK = re.compile(r"(?:\s*<think>)?(.*?)</think>|\s*<think>(.*)", re.DOTALL)
 
 
-class Completion(NamedTuple):
+class Reply(NamedTuple):
     reply: Json  # what the cache keeps
     usage: Usage | None
     finish_reason: str | None = None
@@ -28,21 +28,21 @@ class Completion(NamedTuple):
     message: Message | None = None  # the reply, where it has been read already
 
 
-def read_completion(body: Any, headers: Mapping[str, str], keep_reasoning: bool) -> Completion:
+def read_completion(body: Any, headers: Mapping[str, str], keep_reasoning: bool) -> Reply:
     if isinstance(body, dict) and isinstance(error := body.get("error"), dict):
         code = error.get("code")  # some gateways report a failure under status 200
         raise classify(code if isinstance(code, int) else 502, json.dumps(error), headers)
     try:
         usage = read_usage(body.get("usage"))
         if "choices" not in body:
-            return Completion({"embeddings": _packed(body["data"])}, usage, None, headers)
+            return Reply({"embeddings": _packed(body["data"])}, usage, None, headers)
         choice = (body["choices"] or [{"message": {}}])[0]  # no choice is billed, as an empty reply
         reply = {name: value for name, value in choice["message"].items() if value is not None}
         message = read_message(reply, keep_reasoning)
     except (KeyError, TypeError, AttributeError, ValueError, struct.error):
         raise ProviderFault("outage", f"not a chat completion: {body!r}") from None
     finish_reason = choice.get("finish_reason")
-    return Completion(reply, usage, finish_reason and str(finish_reason), headers, message)
+    return Reply(reply, usage, finish_reason and str(finish_reason), headers, message)
 
 
 def _packed(data: list[Json]) -> list[str]:

@@ -12,11 +12,11 @@ from pydantic import ValidationError
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError, suggest
 from tausweep.job.schema import Model, Price
-from tausweep.models import standins
-from tausweep.models.direct import PREFIXES, served_name
 from tausweep.models.endpoint import STANDIN, Endpoint
 from tausweep.models.prices import listed_entry, listed_tariff, tariff_of
-from tausweep.models.via_litellm import is_claude, load_litellm
+from tausweep.models.wires import standin
+from tausweep.models.wires.chat import PREFIXES, served_name
+from tausweep.models.wires.litellm import is_claude, load_litellm
 
 # Providers that take a key from one variable, and have no other way to sign in.
 _KEY_VARIABLES = {
@@ -123,16 +123,16 @@ def _near_miss(name: str) -> str | None:
 
 
 def _check_standin(endpoint: Endpoint, role: str) -> None:
-    names = [STANDIN + name for name, plays in standins.ROLES.items() if plays == role]
+    names = [STANDIN + name for name, plays in standin.ROLES.items() if plays == role]
     if endpoint.model not in names:
         problem = f"no stand-in {endpoint.model!r} for the {role}"
         raise InputError(f"{endpoint.key}.model: {problem}. {suggest(endpoint.model, names)}")
     try:
-        standins.Settings(**endpoint.params)
+        standin.Settings(**endpoint.params)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         name = str(error["loc"][0])
-        known = standins.Settings.model_fields
+        known = standin.Settings.model_fields
         fix = f"{error['msg']}." if name in known else f"unknown setting. {suggest(name, known)}"
         raise InputError(f"{endpoint.key}.params.{name}: {fix}") from None
 

@@ -8,13 +8,13 @@ from tausweep.report.sections import tables_of
 from tausweep.report.study import Study
 from tausweep.report.templating import render
 from tausweep.store.parts import write_whole
-from tausweep.store.remote import Place
+from tausweep.store.paths import StoragePath
 from tausweep.store.schema import TASK
 
 MOST_ROWS = 1000  # of one table
 
 
-def write_page(study: Study, path: Place) -> None:
+def write_page(study: Study, path: StoragePath) -> None:
     page = render(
         "report.html",
         name=", ".join(dict.fromkeys(status.name for status in study.statuses)),

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import polars as pl
 
-from tausweep.analysis.against import Beside, Submission, set_beside
 from tausweep.analysis.causes import causes_of, count_causes, rates_of
 from tausweep.analysis.comparable import differences_between
 from tausweep.analysis.contrasts import contrast, with_holm
@@ -15,6 +14,7 @@ from tausweep.analysis.costs import costs_of, frontier_of, sum_costs
 from tausweep.analysis.design import Design, complete_part, lay_out
 from tausweep.analysis.intervals import Scope
 from tausweep.analysis.labels import label_rates
+from tausweep.analysis.leaderboard import Beside, Submission, set_beside
 from tausweep.analysis.modes import split_of
 from tausweep.analysis.outcomes import (
     RUN,

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from tausweep.analysis.against import Beside
 from tausweep.analysis.causes import CAUSES
 from tausweep.analysis.labels import MEANINGS
+from tausweep.analysis.leaderboard import Beside
 from tausweep.analysis.outcomes import RUN, present, varying
 from tausweep.episode.transcript import Json
 from tausweep.job.cells import FACTORS

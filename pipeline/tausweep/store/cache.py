@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tausweep.episode.transcript import Json
 from tausweep.store.parts import intact_parts, open_part, write_part
-from tausweep.store.remote import Place
+from tausweep.store.paths import StoragePath
 from tausweep.store.schema import REPLIES, TRIAL_KEY
 
 Replies = dict[bytes, Json]  # by cache key
@@ -20,9 +20,9 @@ _KEPT = [name for name in REPLIES.names if name not in TRIAL_KEY]
 class ReplyCache:
     """Memory holds only which episodes each part has. Replies are read when they are wanted."""
 
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: StoragePath) -> None:
         self.folder = folder
-        self._episodes: dict[Place, NDArray[np.int64]] | None = None
+        self._episodes: dict[StoragePath, NDArray[np.int64]] | None = None
 
     def add(self, stem: str, replies: pa.Table) -> None:
         part = write_part(self.folder, stem, replies)

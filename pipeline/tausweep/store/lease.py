@@ -7,7 +7,7 @@ import threading
 import time
 
 from tausweep.errors import RunError
-from tausweep.store.remote import RemotePath
+from tausweep.store.paths import RemotePath
 
 RENEW_EVERY = 2.0
 EXPIRY = 12.0  # seconds without a renewal, after which its driver is taken for dead

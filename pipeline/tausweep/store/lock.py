@@ -7,7 +7,7 @@ from typing import IO
 
 from tausweep.errors import InputError
 from tausweep.store.lease import Lease, is_fresh
-from tausweep.store.remote import Place, RemotePath
+from tausweep.store.paths import RemotePath, StoragePath
 
 FILE = ".lock"
 
@@ -32,7 +32,7 @@ class _FileLock:
         self.file.close()
 
 
-def hold(folder: Place) -> _FileLock | Lease:
+def hold(folder: StoragePath) -> _FileLock | Lease:
     """The hold lasts until it is closed."""
     try:
         held = Lease(folder / FILE) if isinstance(folder, RemotePath) else _FileLock(folder)
@@ -45,7 +45,7 @@ def hold(folder: Place) -> _FileLock | Lease:
     raise InputError(f"{folder}: another run is using it. Wait for that one, or choose another.")
 
 
-def is_held(folder: Place) -> bool:
+def is_held(folder: StoragePath) -> bool:
     if isinstance(folder, RemotePath):
         return is_fresh(folder / FILE)
     if not (folder / FILE).exists():

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, JsonValue
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.store.parts import write_whole
-from tausweep.store.remote import Place
+from tausweep.store.paths import StoragePath
 from tausweep.store.schema import FORMAT_VERSION
 
 FILE = "manifest.json"
@@ -35,7 +35,7 @@ class Stop(BaseModel):
     message: str
 
 
-class Meaning(BaseModel):
+class LabelBinding(BaseModel):
     """A setting that holds for every episode with these labels."""
 
     where: dict[str, str]
@@ -61,7 +61,7 @@ class Manifest(BaseModel):
     tasks: dict[str, dict[str, list[str]]] = Field({}, description="Ids by benchmark and domain.")
     standins: list[str] = Field([], description="The stand-ins used. They are not language models.")
     left_out: dict[str, list[str]] = Field({}, description="Defaults that a provider cannot take.")
-    meanings: list[Meaning] = []
+    meanings: list[LabelBinding] = []
     notes: list[str] = Field([], description="What a reader should know of an import.")
 
     def plan_tasks(self, tasks: Iterable[tuple[str, ...]]) -> None:
@@ -69,11 +69,11 @@ class Manifest(BaseModel):
         for benchmark, domain, task_id in dict.fromkeys(tasks):
             self.tasks.setdefault(benchmark, {}).setdefault(domain, []).append(task_id)
 
-    def save(self, folder: Place) -> None:
+    def save(self, folder: StoragePath) -> None:
         write_whole(folder / FILE, self.model_dump_json(indent=1).encode())
 
 
-def read_manifest(folder: Place) -> Manifest:
+def read_manifest(folder: StoragePath) -> Manifest:
     path = folder / FILE
     if not path.is_file():
         raise InputError(f"{folder}: not a run directory: it has no {FILE}. Check the path.")

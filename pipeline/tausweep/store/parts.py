@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tausweep.errors import RunError
-from tausweep.store.remote import Place, RemotePath
+from tausweep.store.paths import RemotePath, StoragePath
 from tausweep.store.schema import FEW_VALUES
 
 log = logging.getLogger("tausweep")
@@ -28,11 +28,11 @@ def new_stem() -> str:
     return f"{time.time_ns() // 1000:x}-{secrets.token_hex(3)}"
 
 
-def stem_of(part: Place) -> str:
+def stem_of(part: StoragePath) -> str:
     return part.name.partition(".")[0]
 
 
-def list_parts(folder: Place) -> list[Place]:
+def list_parts(folder: StoragePath) -> list[StoragePath]:
     return sorted(part for part in folder.glob("*.parquet") if not part.name.startswith("."))
 
 
@@ -56,7 +56,7 @@ def writing_whole(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
         raise _unwritable(path, error) from None
 
 
-def write_whole(path: Place, data: bytes, durable: bool = True) -> None:
+def write_whole(path: StoragePath, data: bytes, durable: bool = True) -> None:
     if isinstance(path, RemotePath):
         try:
             path.write_bytes(data)
@@ -67,20 +67,20 @@ def write_whole(path: Place, data: bytes, durable: bool = True) -> None:
             file.write(data)
 
 
-def _unwritable(path: Place, error: OSError) -> RunError:
+def _unwritable(path: StoragePath, error: OSError) -> RunError:
     return RunError(
         f"Cannot write {path}: {error.strerror or error}. What was stored before is intact. "
         "Put that right, and run the same command again."
     )
 
 
-def open_part(part: Place) -> pq.ParquetFile:
+def open_part(part: StoragePath) -> pq.ParquetFile:
     return pq.ParquetFile(
         part.store.open_input_file(part.key) if isinstance(part, RemotePath) else part
     )
 
 
-def scan_parts(files: Sequence[Place], schema: pa.Schema) -> pl.LazyFrame:
+def scan_parts(files: Sequence[StoragePath], schema: pa.Schema) -> pl.LazyFrame:
     if remote := [file for file in files if isinstance(file, RemotePath)]:
         import pyarrow.dataset as ds
 
@@ -106,7 +106,9 @@ def encode(table: pa.Table, level: int = 7) -> bytes:
     return bytes(sink.getvalue())
 
 
-def write_part(folder: Place, stem: str, table: pa.Table, lasting: bool = True) -> Place:
+def write_part(
+    folder: StoragePath, stem: str, table: pa.Table, lasting: bool = True
+) -> StoragePath:
     """A part that is not `lasting` is written the quickest way."""
     data = encode(table) if lasting else encode(table, level=1)
     path = folder / f"{stem}.{zlib.crc32(data):08x}.parquet"
@@ -114,7 +116,7 @@ def write_part(folder: Place, stem: str, table: pa.Table, lasting: bool = True) 
     return path
 
 
-def is_intact(part: Place, thorough: bool) -> bool:
+def is_intact(part: StoragePath, thorough: bool) -> bool:
     """Read the footer; and, if `thorough`, check every byte against the checksum.
 
     An object store checks its own bytes, and a failure to reach it is no damage.
@@ -132,7 +134,7 @@ def is_intact(part: Place, thorough: bool) -> bool:
         return False
 
 
-def set_aside(part: Place) -> None:
+def set_aside(part: StoragePath) -> None:
     """Move a damaged part to where no reader's glob finds it. Nothing is deleted."""
     folder = part.parent / "damaged"
     write_whole(folder / f"{part.name}.damaged", part.read_bytes())
@@ -140,7 +142,7 @@ def set_aside(part: Place) -> None:
     log.warning("%s is damaged, and was moved to %s. What it held is redone.", part, folder)
 
 
-def intact_parts(folder: Place) -> list[Place]:
+def intact_parts(folder: StoragePath) -> list[StoragePath]:
     """The folder's parts, once the damaged ones are set aside."""
     for part in list_parts(folder):
         if not is_intact(part, thorough=True):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from tausweep.episode.grading import Grade
-from tausweep.episode.task import Scene, Task
+from tausweep.episode.task import PromptSet, Task
 from tausweep.episode.transcript import Json, Message, ToolCall
 from tausweep.store.schema import COST_COLUMNS, PROMPT_COLUMNS
 
@@ -27,7 +27,7 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-class Prompts:
+class PromptTable:
     """Gives each prompt and tool list an id, so that it is stored once."""
 
     def __init__(self) -> None:
@@ -35,7 +35,7 @@ class Prompts:
         self._ids: dict[str, str] = {}  # by text, which is quicker to look up than to digest
         self._tools: dict[int, tuple[list[Json], str | None]] = {}
 
-    def ids(self, scene: Scene) -> Json:
+    def ids(self, scene: PromptSet) -> Json:
         ids = (
             self.add(scene.agent_prompt),
             self.add(scene.policy),

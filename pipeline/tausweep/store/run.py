@@ -8,7 +8,7 @@ import pyarrow as pa
 from tausweep.errors import InputError
 from tausweep.store import parts
 from tausweep.store.manifest import read_manifest
-from tausweep.store.remote import Place
+from tausweep.store.paths import StoragePath
 from tausweep.store.schema import PARTED, REVIEW, SPEND, TRIAL_KEY, WHOLE
 from tausweep.store.writer import run_folder
 
@@ -18,10 +18,10 @@ SLICE = 16_384  # episodes
 class Run:
     """A run directory. Each table is a LazyFrame over the parts that exist when it is named."""
 
-    def __init__(self, path: str | Place) -> None:
+    def __init__(self, path: str | StoragePath) -> None:
         self.path = run_folder(path)
         self._manifest = read_manifest(self.path)
-        self._intact: dict[Place, bool] = {}  # parts are never rewritten
+        self._intact: dict[StoragePath, bool] = {}  # parts are never rewritten
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -91,7 +91,7 @@ class Run:
             raise InputError(f"{path}: damaged. Run the {again} again, which writes it anew.")
         return pl.read_parquet(path.read_bytes()).lazy()
 
-    def _parts(self, table: str) -> list[Place]:
+    def _parts(self, table: str) -> list[StoragePath]:
         return [file for file in parts.list_parts(self.path / table) if self._usable(file)]
 
     def _slices(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -109,11 +109,11 @@ class Run:
         none = PARTED["episodes"].empty_table().select(top)
         yield pl.DataFrame(pa.Table.from_batches(held) if held else none)
 
-    def _scan(self, table: str, files: list[Place] | None = None) -> pl.LazyFrame:
+    def _scan(self, table: str, files: list[StoragePath] | None = None) -> pl.LazyFrame:
         listed = parts.list_parts(self.path / table) if files is None else files
         return parts.scan_parts([file for file in listed if self._usable(file)], PARTED[table])
 
-    def _usable(self, part: Place) -> bool:
+    def _usable(self, part: StoragePath) -> bool:
         if part not in self._intact:
             self._intact[part] = parts.is_intact(part, thorough=False)
             if not self._intact[part]:
@@ -136,6 +136,6 @@ def leaves(columns: Sequence[str]) -> list[str]:
     return [name.replace(".", ".list.element.") for name in columns]
 
 
-def load(path: str | Place) -> Run:
+def load(path: str | StoragePath) -> Run:
     """Open a run directory."""
     return Run(path)

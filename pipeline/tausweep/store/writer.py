@@ -19,7 +19,7 @@ import pyarrow as pa
 from tausweep.errors import InputError
 from tausweep.store import lock, manifest, parts
 from tausweep.store.cache import Replies, ReplyCache
-from tausweep.store.remote import Place, RemotePath
+from tausweep.store.paths import RemotePath, StoragePath
 from tausweep.store.schema import PARTED, REPLIES, SPEND, WHOLE
 
 JOURNAL_EVERY = 0.5
@@ -28,20 +28,20 @@ PART_BYTES = 32 << 20
 EMPTY = "0"  # the stem of the part that each table starts with
 
 
-def run_folder(location: str | os.PathLike[str] | Place) -> Place:
+def run_folder(location: str | os.PathLike[str] | StoragePath) -> StoragePath:
     if isinstance(location, RemotePath):
         return location
     text = os.fspath(location).removeprefix("file://")
     return RemotePath.of(text) if "://" in text else Path(text).expanduser()
 
 
-def check_unused(folder: Place) -> None:
+def check_unused(folder: StoragePath) -> None:
     if folder.is_file() or any(not file.name.startswith(".") for file in folder.glob("*")):
         raise InputError(f"{folder}: exists, and holds something else. Choose a new directory.")
 
 
 class RunWriter:
-    def __init__(self, folder: Place, cache: Place | None = None) -> None:
+    def __init__(self, folder: StoragePath, cache: StoragePath | None = None) -> None:
         if not (folder / manifest.FILE).exists():
             check_unused(folder)
         self.folder = folder
@@ -144,7 +144,7 @@ class RunWriter:
         parts.write_part(self.folder / "spend", stem, replies.select(SPEND.names))
 
 
-def journal_files(files: Sequence[Place]) -> dict[str, list[Place]]:
+def journal_files(files: Sequence[StoragePath]) -> dict[str, list[StoragePath]]:
     by_stem = defaultdict(list)
     for file in files:
         by_stem[parts.stem_of(file)].append(file)

@@ -12,10 +12,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from fixture_domain import prompts
 from fixture_domain.tasks import all_tasks, initial_world, read_task
 from fixture_domain.world import TOOLS, WRITING, Refused, Tool, World
-from tausweep.benchmarks.protocol import Benchmark, Domain, Services
+from tausweep.benchmarks.protocol import Benchmark, HostedDomain, Services
 from tausweep.episode.difference import check_database
 from tausweep.episode.ports import Check, Environment, ToolResult
-from tausweep.episode.task import DONE_TOOL, Rules, Scene, Task, tool_schema
+from tausweep.episode.task import DONE_TOOL, PromptSet, Rules, Task, tool_schema
 from tausweep.episode.transcript import Json, Message, Speaker
 from tausweep.errors import InputError
 
@@ -31,7 +31,7 @@ class Fixture(Benchmark):
     def domains(self) -> list[str]:
         return list(self.default_domains)
 
-    def domain(self, name: str, options: Json, grading_only: bool = False) -> Domain:
+    def domain(self, name: str, options: Json, grading_only: bool = False) -> HostedDomain:
         if options:
             raise InputError(
                 f"options.{min(options)}: the fixture domain has no options. Remove it."
@@ -39,7 +39,7 @@ class Fixture(Benchmark):
         return Broadband()
 
 
-class Broadband(Domain):
+class Broadband(HostedDomain):
     rules = Rules()
 
     def __init__(self) -> None:
@@ -67,15 +67,15 @@ class Broadband(Domain):
     def database_text(self, task: Task) -> str:
         return json.dumps(asdict(initial_world(task).account))
 
-    def scene(self, task: Task, mode: str) -> Scene | None:
+    def scene(self, task: Task, mode: str) -> PromptSet | None:
         if mode == "no-user":
             if task.facts or task.judged:  # there is nobody to tell, or to ask
                 return None
             account = initial_world(task).account
             ticket = prompts.TICKET.format(name=account.name, phone=account.phone)
             prompt = prompts.SOLO_AGENT.format(policy=prompts.POLICY, ticket=ticket)
-            return Scene(prompt, prompts.POLICY, self.solo_schemas, None, [], [])
-        scene = Scene(
+            return PromptSet(prompt, prompts.POLICY, self.solo_schemas, None, [], [])
+        scene = PromptSet(
             prompts.AGENT.format(policy=prompts.POLICY),
             prompts.POLICY,
             self.schemas["assistant"],

@@ -11,7 +11,7 @@ from tausweep.benchmarks.kit.domain import Domain
 from tausweep.benchmarks.kit.generator import MAX_TASKS, Generator, Options
 from tausweep.benchmarks.kit.tasks import read_task
 from tausweep.episode.ports import Check, Environment, ToolResult
-from tausweep.episode.task import DONE_TOOL, Rules, Scene, Task, tool_schema
+from tausweep.episode.task import DONE_TOOL, PromptSet, Rules, Task, tool_schema
 from tausweep.episode.transcript import Json, Message, Speaker
 from tausweep.errors import InputError, suggest
 from tausweep.job import schema
@@ -37,7 +37,7 @@ class Kit:
     def domains(self) -> list[str]:
         return [self.kind.name]
 
-    def domain(self, name: str, options: Json, grading_only: bool = False) -> protocol.Domain:
+    def domain(self, name: str, options: Json, grading_only: bool = False) -> protocol.HostedDomain:
         try:
             chosen = validate(Options, options)
         except InputError as error:
@@ -45,7 +45,7 @@ class Kit:
         return _Hosted(Generator(self.kind, chosen), self.content_hash)
 
 
-class _Hosted(protocol.Domain):
+class _Hosted(protocol.HostedDomain):
     rules = Rules()
 
     def __init__(self, generator: Generator, content_hash: str) -> None:
@@ -64,9 +64,9 @@ class _Hosted(protocol.Domain):
         return self._content_hash
 
     def tasks(self, split: str | None) -> list[Task]:
-        return self.offer(schema.Benchmark(source="kit", split=split))
+        return self.offer(schema.BenchmarkConfig(source="kit", split=split))
 
-    def offer(self, entry: schema.Benchmark) -> list[Task]:
+    def offer(self, entry: schema.BenchmarkConfig) -> list[Task]:
         generator, seed = self.generator, self.generator.options.seed
         if entry.split not in (None, *SPLITS):
             raise InputError(f"split: no split {entry.split!r}. {suggest(entry.split, SPLITS)}")
@@ -97,12 +97,12 @@ class _Hosted(protocol.Domain):
     def database_text(self, task: Task) -> str:
         return json.dumps(task.definition["state"])
 
-    def scene(self, task: Task, mode: str) -> Scene:
+    def scene(self, task: Task, mode: str) -> PromptSet:
         policy = self.kind.policy
         if mode == "no-user":
             prompt = prompts.SOLO_AGENT.format(policy=policy, ticket=task.definition["ticket"])
-            return Scene(prompt, policy, self.solo_schemas, None, [], [])
-        scene = Scene(
+            return PromptSet(prompt, policy, self.solo_schemas, None, [], [])
+        scene = PromptSet(
             self.prompt,
             policy,
             self.schemas["assistant"],

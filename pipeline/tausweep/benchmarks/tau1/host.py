@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from tausweep.benchmarks.hosting import bare_package, standing_in
-from tausweep.benchmarks.isolation import in_child, may_run_away
 from tausweep.benchmarks.overlay import Shared, Table, touched_records
-from tausweep.benchmarks.protocol import Domain, Services
+from tausweep.benchmarks.protocol import HostedDomain, Services
 from tausweep.benchmarks.provenance import commit_of, hash_files
 from tausweep.benchmarks.tau1.tasks import read_task
+from tausweep.benchmarks.tool_execution import in_child, may_run_away
 from tausweep.episode.difference import check_database
 from tausweep.episode.ports import Check, Environment, ToolResult
-from tausweep.episode.task import STOP, Rules, Scene, Task
+from tausweep.episode.task import STOP, PromptSet, Rules, Task
 from tausweep.episode.transcript import Json, Message, Speaker
 from tausweep.episode.writes import named_like_a_write
 from tausweep.errors import InputError, suggest
@@ -41,13 +41,13 @@ class Tau1:
     def domains(self) -> list[str]:
         return sorted(file.parent.name for file in self.checkout.glob("tau_bench/envs/*/env.py"))
 
-    def domain(self, name: str, options: Json, grading_only: bool = False) -> Domain:
+    def domain(self, name: str, options: Json, grading_only: bool = False) -> HostedDomain:
         if options:
             raise InputError(f"options.{min(options)}: τ-bench's domains have none. Remove it.")
         return Tau1Domain(name, self.checkout / "tau_bench/envs" / name)
 
 
-class Tau1Domain(Domain):
+class Tau1Domain(HostedDomain):
     def __init__(self, name: str, folder: Path) -> None:
         self.name = name
         self.folder = folder
@@ -86,7 +86,7 @@ class Tau1Domain(Domain):
         writes = sum(named_like_a_write(action["name"]) for action in definition["actions"])
         return read_task(task_id, definition, attributes | {"writes": writes})
 
-    def scene(self, task: Task, mode: str) -> Scene | None:
+    def scene(self, task: Task, mode: str) -> PromptSet | None:
         if mode != "default":
             return None
         kind = importlib.import_module("tau_bench.envs.user").LLMUserSimulationEnv
@@ -95,7 +95,7 @@ class Tau1Domain(Domain):
         simulator.reset(task.scenario)
         prompt, greeting = (message["content"] for message in simulator.messages)
         wiki = self.template.wiki
-        return Scene(wiki, wiki, self.template.tools_info, prompt, [], [], greeting)
+        return PromptSet(wiki, wiki, self.template.tools_info, prompt, [], [], greeting)
 
     def database_text(self, task: Task) -> str:
         return json.dumps(self.template.data)

@@ -11,14 +11,14 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from tausweep.benchmarks.isolation import in_thread
 from tausweep.benchmarks.protocol import Services
 from tausweep.benchmarks.tau2.domain import Tau2Domain
 from tausweep.benchmarks.tau2.environment import Tau2Environment
 from tausweep.benchmarks.tau2.importer import missing_library, upstream
 from tausweep.benchmarks.tau2.providers import reroute, with_providers
 from tausweep.benchmarks.tau2.worlds import Worlds
-from tausweep.episode.ports import Environment, ToolResult, Ungraded
+from tausweep.benchmarks.tool_execution import in_thread
+from tausweep.episode.ports import Environment, EpisodeFault, ToolResult
 from tausweep.episode.task import Task
 from tausweep.episode.transcript import Json, Speaker
 from tausweep.errors import InputError, suggest
@@ -157,7 +157,7 @@ class BankingEnvironment(Tau2Environment):
                 self.world.environment.tools._sandbox = self.sandbox
             result = tool()
         if result.error and "sandbox-runtime" in result.content:
-            raise Ungraded("tool_failed", result.content)
+            raise EpisodeFault("tool_failed", result.content)
         return result
 
     def close(self) -> None:

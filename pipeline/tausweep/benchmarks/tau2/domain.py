@@ -5,21 +5,21 @@ import inspect
 from pathlib import Path
 from typing import Any
 
-from tausweep.benchmarks.protocol import Domain, Services
+from tausweep.benchmarks.protocol import HostedDomain, Services
 from tausweep.benchmarks.provenance import hash_files
 from tausweep.benchmarks.tau2.environment import Tau2Environment
 from tausweep.benchmarks.tau2.importer import upstream
 from tausweep.benchmarks.tau2.tasks import read_message, read_task
 from tausweep.benchmarks.tau2.worlds import Worlds
 from tausweep.episode.ports import Environment
-from tausweep.episode.task import Rules, Scene, Task
+from tausweep.episode.task import PromptSet, Rules, Task
 from tausweep.episode.transcript import Json, Message
 from tausweep.errors import InputError, suggest
 
 _NOT_OPTIONS = ("db", "user_db", "solo_mode", "task", "read_log_allowlist")
 
 
-class Tau2Domain(Domain):
+class Tau2Domain(HostedDomain):
     rules = Rules()
 
     def __init__(self, name: str, options: Json) -> None:
@@ -82,7 +82,7 @@ class Tau2Domain(Domain):
     def policy(self, task: Any, solo: bool) -> str:
         return str(self.worlds.template(solo).get_policy())
 
-    def scene(self, task: Task, mode: str) -> Scene | None:
+    def scene(self, task: Task, mode: str) -> PromptSet | None:
         """Upstream's own agent and simulator write the prompts."""
         agents = upstream("agent.llm_agent")
         theirs = self.worlds.parse(task)
@@ -100,7 +100,7 @@ class Tau2Domain(Domain):
             if "solo" not in self._schemas:
                 done = [tool.openai_schema for tool in agent.tools]
                 self._schemas["solo"] = self.agent_tools() + self.user_tools(None) + done
-            return Scene(agent.system_prompt, policy, self._schemas["solo"], None, [], opening)
+            return PromptSet(agent.system_prompt, policy, self._schemas["solo"], None, [], opening)
         if mode == "oracle-plan":
             agent = agents.LLMGTAgent(task=theirs, **given)
         else:
@@ -110,7 +110,7 @@ class Tau2Domain(Domain):
             tools=user_tools or None, instructions=str(theirs.user_scenario), llm="hosted"
         )
         greeting = upstream("orchestrator.orchestrator").DEFAULT_FIRST_AGENT_MESSAGE.content
-        return Scene(
+        return PromptSet(
             _shared(agent.system_prompt),
             policy,
             self.agent_tools(),

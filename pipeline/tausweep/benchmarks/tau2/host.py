@@ -4,7 +4,7 @@ import importlib.metadata
 import tomllib
 from pathlib import Path
 
-from tausweep.benchmarks.protocol import Domain
+from tausweep.benchmarks.protocol import HostedDomain
 from tausweep.benchmarks.provenance import commit_of
 from tausweep.benchmarks.tau2 import banking
 from tausweep.benchmarks.tau2.domain import Tau2Domain
@@ -36,7 +36,7 @@ class Tau2:
         names = sorted(file.parent.name for file in self.package.glob("domains/*/environment.py"))
         return names + ["telecom-workflow"] * ("telecom" in names)
 
-    def domain(self, name: str, options: Json, grading_only: bool = False) -> Domain:
+    def domain(self, name: str, options: Json, grading_only: bool = False) -> HostedDomain:
         if name == banking.NAME:
             return banking.Banking(banking.PLAIN if grading_only else options)
         if name == "telecom-workflow":

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from tausweep.benchmarks.isolation import in_thread
 from tausweep.benchmarks.tau2.importer import upstream
+from tausweep.benchmarks.tool_execution import in_thread
 from tausweep.episode.ports import Models
 from tausweep.episode.transcript import Json
 

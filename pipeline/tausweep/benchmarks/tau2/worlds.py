@@ -125,11 +125,11 @@ class Worlds:
         kept = {id(part): part for part in self.shared(template) + [database] * overlay}
         large = {name: Shared(t) for name, t in database if isinstance(t, dict)} if overlay else {}
 
-        class Freezer(pickle.Pickler):
+        class TemplatePickler(pickle.Pickler):
             def persistent_id(self, part: Any) -> int | None:
                 return id(part) if id(part) in kept else None
 
-        class Thawer(pickle.Unpickler):
+        class TemplateUnpickler(pickle.Unpickler):
             view = None
 
             def persistent_load(self, key: int) -> Any:
@@ -143,12 +143,12 @@ class Worlds:
 
         frozen = io.BytesIO()
         try:
-            Freezer(frozen, pickle.HIGHEST_PROTOCOL).dump(template)
+            TemplatePickler(frozen, pickle.HIGHEST_PROTOCOL).dump(template)
         except (pickle.PicklingError, TypeError, AttributeError):
             # A lab's domain may hold a lock or a connection. Build it anew, as upstream does.
             return functools.partial(self.build, **({"solo_mode": True} if solo else {}))
         image = frozen.getvalue()
-        return lambda: Thawer(io.BytesIO(image)).load()
+        return lambda: TemplateUnpickler(io.BytesIO(image)).load()
 
 
 def _make_repeatable(toolkit: Any) -> None:

@@ -10,7 +10,7 @@ from tausweep.analysis.outcomes import SUCCESS
 from tausweep.episode.transcript import Json
 from tausweep.job.cells import FACTORS
 from tausweep.store.parts import open_part, scan_parts
-from tausweep.store.remote import Place
+from tausweep.store.paths import StoragePath
 from tausweep.store.run import Run, leaves
 from tausweep.store.schema import CELL_TASK, PARTED, TASK, TRIAL_KEY
 
@@ -96,7 +96,7 @@ class Index:
         return next(iter(others.sort(unlike, *TRIAL_KEY).head(1).to_dicts()), None)
 
 
-def _list(name: str, part: Place) -> pl.DataFrame:
+def _list(name: str, part: StoragePath) -> pl.DataFrame:
     graded = name.startswith("episodes")
     columns = [*_LISTED, *(causes.COLUMNS if graded else ["reason"])]
     rows = pl.DataFrame(open_part(part).read(leaves(columns))).with_row_index("row")

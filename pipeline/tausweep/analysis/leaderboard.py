@@ -1,0 +1,169 @@
+"""Sets a published leaderboard entry beside a run, with how their protocols differ."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+from pydantic import BaseModel, ConfigDict, Field
+
+from tausweep.analysis.intervals import Scope
+from tausweep.analysis.outcomes import RUN, present
+from tausweep.analysis.passk import curve_of
+from tausweep.episode.transcript import Json
+from tausweep.errors import InputError
+from tausweep.formats.leaderboard import BASE_TASKS, protocol_changes
+from tausweep.job.cells import FACTORS, Cell
+from tausweep.job.load import validate
+from tausweep.store.run import Run
+
+MAX_BYTES = 5_000_000
+_KS = (1, 2, 3, 4)
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class _Scores(_Part):
+    pass_1: float | None = Field(None, ge=0, le=100)
+    pass_2: float | None = Field(None, ge=0, le=100)
+    pass_3: float | None = Field(None, ge=0, le=100)
+    pass_4: float | None = Field(None, ge=0, le=100)
+    retrieval_config: str | None = None
+
+
+class _Verification(_Part):
+    modified_prompts: bool | None = None
+    omitted_questions: bool | None = None
+
+
+class _Methodology(_Part):
+    tau2_bench_version: str | None = None
+    user_simulator: str | None = None
+    notes: str | None = None
+    verification: _Verification | None = None
+
+
+class Submission(_Part):
+    """What is read of a submission.json. Its other keys are ignored."""
+
+    model_name: str
+    results: dict[str, _Scores | None]
+    submission_type: str | None = None
+    modality: str | None = None
+    reasoning_effort: str | None = None
+    methodology: _Methodology | None = None
+
+
+@dataclass(frozen=True)
+class Beside:
+    entry: str
+    scores: pl.DataFrame  # the cell, k, estimate, low, high, published, difference
+    differences: list[str]
+    notes: str | None  # the entry's own
+
+
+def read_submission(path: Path) -> Submission:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"is larger than the limit of {MAX_BYTES:,} bytes for a submission.")
+        return validate(Submission, json.loads(path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    except InputError as error:
+        raise InputError(f"{path}: is not a leaderboard's submission.json: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: is not JSON: {error}.") from None
+
+
+def set_beside(
+    runs: Mapping[str, Run], counts: pl.DataFrame, entry: Submission, scope: Scope
+) -> Beside:
+    results = {domain: scores for domain, scores in entry.results.items() if scores}
+    published = [
+        (domain, k, score / 100)
+        for domain, scores in results.items()
+        for k in _KS
+        if (score := getattr(scores, f"pass_{k}")) is not None
+    ]
+    schema = {"domain": pl.String, "k": pl.Int64, "published": pl.Float64}
+    cells = present(counts, [RUN, *FACTORS])
+    scores = (
+        curve_of(counts, cells, scope, thin=True)
+        .drop_nulls("estimate")
+        .join(pl.DataFrame(published, schema, orient="row"), ["domain", "k"], maintain_order="left")
+    )
+    if scores.is_empty():
+        raise InputError(
+            f"--against: the entry has scores for {', '.join(results) or 'no domain'}, and "
+            "no trial of these is graded here."
+        )
+    found: dict[str, None] = dict.fromkeys(_of_entry(entry))
+    compared = scores.unique(cells, keep="first", maintain_order=True)  # an entry may lack pass^1
+    for name, run in runs.items():
+        prompts = dict(run._whole("prompts").collect().iter_rows())
+        played = run.episodes.group_by(FACTORS).agg(pl.col("settings_id").first(), run=pl.lit(name))
+        for row in compared.join(played.collect(), cells, maintain_order="left").to_dicts():
+            cell = Cell(*(row[factor] for factor in FACTORS))
+            settings = json.loads(prompts.get(row["settings_id"], "{}"))
+            found |= dict.fromkeys(_of_cell(run, cell, row, settings, entry, results[cell.domain]))
+    difference = pl.col("estimate") - pl.col("published")
+    return Beside(
+        entry.model_name,
+        scores.select(*cells, "k", "estimate", "low", "high", "published", difference=difference),
+        list(found),
+        entry.methodology.notes if entry.methodology else None,
+    )
+
+
+def _of_entry(entry: Submission) -> list[str]:
+    checked = (entry.methodology and entry.methodology.verification) or _Verification()
+    holds = {
+        f"The entry's modality is {entry.modality}.": entry.modality not in (None, "text"),
+        "The entry is a custom submission.": entry.submission_type == "custom",
+        "The entry changed the prompts.": checked.modified_prompts,
+        "The entry left tasks out.": checked.omitted_questions,
+        "The entry does not say whether it changed the prompts.": checked.modified_prompts is None,
+    }
+    return [text for text, true in holds.items() if true]
+
+
+def _of_cell(
+    run: Run, cell: Cell, row: Json, settings: Json, entry: Submission, scores: _Scores
+) -> list[str]:
+    method, source = entry.methodology or _Methodology(), run._manifest.sources[cell.benchmark]
+    models = settings.get("models", {})
+    effort = models.get("agent", {}).get("params", {}).get("reasoning_effort")
+    effort = effort or (None if cell.reasoning == "default" else cell.reasoning)
+    compared = {
+        "Simulator": (models.get("user", {}).get("model") or cell.user, method.user_simulator),
+        "Release": (source.version or source.commit, method.tau2_bench_version),
+    }
+    if effort or entry.reasoning_effort:
+        compared["Reasoning effort"] = effort, entry.reasoning_effort
+    if cell.domain == "banking_knowledge":
+        variant = settings.get("options", {}).get("retrieval_variant", "alltools")
+        compared["Retrieval"] = variant, scores.retrieval_config
+    found = [
+        f"{name}: {ours or 'not stated'} here, {theirs or 'not stated'} in the entry."
+        for name, (ours, theirs) in compared.items()
+        if not (ours and theirs and _plain(ours) == _plain(theirs))
+    ]
+    changes = protocol_changes(cell, settings)
+    if source.family == "tau1":
+        changes.append("the original τ-bench, whose tasks and rules are not the leaderboard's")
+    if row["tasks"] != BASE_TASKS.get(cell.domain, row["tasks"]):
+        changes.append(f"{row['tasks']} of the {BASE_TASKS[cell.domain]} tasks of {cell.domain}")
+    if row["graded"] < row["planned"]:
+        changes.append("missing trials are left out, which the leaderboard counts as failures")
+    if row["planned"] < len(_KS) * row["tasks"]:
+        changes.append(f"fewer than the leaderboard's {len(_KS)} trials a task")
+    return found + [f"This run: {change}." for change in changes]
+
+
+def _plain(name: str) -> str:
+    """Without the provider, or the v before a version."""
+    return re.sub(r"^v(?=\d)", "", str(name).lower().rpartition("/")[2])

@@ -1,0 +1,193 @@
+"""Writes a leaderboard submission, and says in it how the run differs from the standard one."""
+
+from collections import defaultdict
+from datetime import date
+from math import comb
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from tausweep.episode.task import Rules
+from tausweep.episode.transcript import Json
+from tausweep.errors import InputError
+from tausweep.formats.tau2.exporting import results_of, varying, write_json
+from tausweep.job.cells import Cell
+from tausweep.job.load import validate
+from tausweep.job.schema import Section
+from tausweep.job.yamlfile import read_yaml
+from tausweep.store.parts import log
+from tausweep.store.rows import is_success
+from tausweep.store.selection import Selection
+
+BASE_TASKS = {"airline": 50, "retail": 114, "telecom": 114, "banking_knowledge": 97}
+
+
+class Contact(Section):
+    email: str
+    name: str | None = None
+    github: str | None = None
+
+
+class Reference(Section):
+    title: str
+    url: str
+    type: str | None = None
+
+
+class Release(Section):
+    release_date: date | None = None
+    announcement_url: str | None = None
+    announcement_title: str | None = None
+
+
+class Metadata(Section):
+    """What a run cannot know of its submission."""
+
+    submitting_organization: str
+    contact_info: Contact
+    model_organization: str | None = None
+    model_name: str | None = None
+    submission_date: date = Field(default_factory=date.today)
+    submission_type: Literal["standard", "custom"] = "standard"  # can only make it custom
+    is_new: bool = False
+    references: list[Reference] | None = None
+    model_release: Release | None = None
+    notes: str | None = None
+
+
+def export_submission(selection: Selection, folder: Path, metadata_file: Path | None) -> list[Path]:
+    if metadata_file is None:
+        raise InputError(
+            "--metadata: missing. Give a file with submitting_organization and contact_info."
+        )
+    try:
+        metadata = validate(Metadata, read_yaml(metadata_file, lambda _: False) or {})
+    except InputError as error:
+        raise InputError(f"{metadata_file}: {error}") from None
+    _check(selection)
+    results = {cell.domain: results_of(selection, cell) for cell in selection.cells}
+    changes, prompts, omitted, dates = [], False, False, []
+    for cell in selection.cells:
+        rows = selection.rows(cell)
+        settings = selection.settings(rows[0])
+        changes += protocol_changes(cell, settings)
+        prompts |= bool(settings.get("addenda")) or (cell.addendum != "default" and not settings)
+        prompts |= cell.mode != "default" or "scaffold" in settings
+        dates += [row["started_at"].date() for row in rows if row["started_at"]]
+        splits = (
+            selection.run._manifest.job.get("benchmarks", {}).get(cell.benchmark, {}).get("split")
+        )
+        if (count := len(selection.planned(cell))) != BASE_TASKS[cell.domain] or splits not in (
+            None,
+            "base",
+        ):
+            omitted = True
+            changes.append(
+                f"{cell.domain}: {count} tasks, not the base set of {BASE_TASKS[cell.domain]}"
+            )
+            log.warning("%s. Upstream's validator accepts only the base set.", changes[-1])
+    first, cell = next(iter(results.values()))["info"], selection.cells[0]
+    source = selection.run._manifest.sources[cell.benchmark]
+    effort = (first["agent_info"]["llm_args"] or {}).get("reasoning_effort")
+    details = "; ".join(dict.fromkeys(changes)) or None
+    submission = metadata.model_dump(mode="json", exclude={"notes"}, exclude_none=True) | {
+        "model_name": metadata.model_name or first["agent_info"]["llm"] or cell.agent,
+        "model_organization": metadata.model_organization or metadata.submitting_organization,
+        "submission_type": "custom" if changes else metadata.submission_type,
+        "modality": "text",
+        "reasoning_effort": effort or (None if cell.reasoning == "default" else cell.reasoning),
+        "results": {domain: _scores(each) for domain, each in results.items()},
+        "trajectories_available": True,
+        "trajectory_files": {domain: f"{domain}.json" for domain in results},
+        "methodology": {
+            "evaluation_date": str(max(dates)) if dates else None,
+            "tau2_bench_version": source.version or source.commit,
+            "user_simulator": first["user_info"]["llm"],
+            "notes": " ".join(filter(None, (metadata.notes, details and f"Changes: {details}.")))
+            or None,
+            "verification": {
+                "modified_prompts": prompts,
+                "omitted_questions": omitted,
+                "details": details,
+            },
+        },
+    }
+    files = {folder / "trajectories" / f"{domain}.json": each for domain, each in results.items()}
+    if stale := set(folder.glob("trajectories/*")) - files.keys():
+        raise InputError(
+            f"-o {folder}: holds {min(stale)} of another submission. Name a new directory."
+        )
+    for path, value in (files | {folder / "submission.json": submission}).items():
+        write_json(path, value)
+    return [folder / "submission.json", *files]
+
+
+def _check(selection: Selection) -> None:
+    manifest, cells = selection.run._manifest, selection.cells
+    refusal = f"{selection.run.path}: cannot be submitted"
+    planned = [Cell(*row) for row in selection.plan.select(Cell._fields).unique().rows()]
+    domains = [cell.domain for cell in planned]
+    others = [f for f in varying(planned) if f not in ("domain", "benchmark")]
+    if others or len(set(domains)) < len(domains):
+        factor = (others or ["benchmark"])[0]
+        raise InputError(f"{refusal} as one entry. Pick its cells, as with --where {factor}=LABEL.")
+    if selection.picks_outcomes:
+        raise InputError(f"{refusal} with --where on trials or their outcomes. Remove that.")
+    for cell in planned:
+        rows = selection.rows(cell)
+        models = [
+            model["model"] or ""
+            for row in rows[:1]
+            for model in selection.settings(row).get("models", {}).values()
+        ]
+        if any(name.startswith("standin/") for name in (*models, cell.agent, cell.user)):
+            raise InputError(f"{refusal}: it rests on stand-ins, which are not language models.")
+        if cell.domain not in BASE_TASKS or manifest.sources[cell.benchmark].family != "tau2":
+            raise InputError(
+                f"{refusal}: the leaderboard has no place for {cell.benchmark} {cell.domain}."
+            )
+        trials = selection.planned(cell)
+        most = max(*trials.values(), *(row["trial"] + 1 for row in rows), 1)
+        if cell not in cells or len(rows) < most * len(trials):
+            raise InputError(
+                f"{refusal}: it is incomplete, with {len(rows):,} of {most * len(trials):,} trials "
+                f"of {cell.domain} graded. Finish the run."
+            )
+
+
+def protocol_changes(cell: Cell, settings: Json) -> list[str]:
+    changes = [f"text added to the {place} prompt" for place in settings.get("addenda", {})]
+    if cell.addendum != "default" and not settings:
+        changes.append(f"addendum {cell.addendum}")
+    for name in ("max_steps", "max_errors"):
+        if settings.get(name, getattr(Rules, name)) != getattr(Rules, name):
+            changes.append(f"{name} {settings[name]}, not {getattr(Rules, name)}")
+    options = settings.get("options", {})
+    changes += [
+        f"option {name}: {options[name]}" for name in options if name != "retrieval_variant"
+    ]
+    notable = {
+        f"mode {cell.mode}": cell.mode != "default",
+        f"scaffold {settings.get('scaffold')}": "scaffold" in settings,
+        "other models behind the retrieval tools": settings.get("own_tool_models"),
+    }
+    return changes + [change for change, holds in notable.items() if holds]
+
+
+def _scores(results: Json) -> Json:
+    """Summed in upstream's order, since its validator wants the very same floats."""
+    passed = defaultdict(list)
+    for simulation in results["simulations"]:
+        passed[simulation["task_id"]].append(is_success(simulation["reward_info"]["reward"]))
+    counts = [(sum(passed[task]), len(passed[task])) for task in sorted(passed)]
+    scores: Json = {
+        f"pass_{k}": float(np.mean([comb(c, k) / comb(n, k) for c, n in counts])) * 100
+        for k in range(1, min(results["info"]["num_trials"], 4) + 1)
+    }
+    costs = [simulation.get("agent_cost") for simulation in results["simulations"]]
+    scores["cost"] = float(np.mean(costs)) if None not in costs and any(costs) else None
+    if variant := results["info"].get("retrieval_config"):
+        scores["retrieval_config"] = variant
+    return scores

@@ -1,0 +1,245 @@
+"""Reads result files into one new run directory."""
+
+import contextlib
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from tausweep.episode.transcript import Json
+from tausweep.errors import InputError
+from tausweep.formats.tau2.decode import read_row
+from tausweep.formats.tau2.files import ResultFile
+from tausweep.formats.tau2.survey import Entry, Survey, guess_domain, survey
+from tausweep.job.cells import FACTORS, NO_USER, Cell
+from tausweep.plugins.bundle import files_under
+from tausweep.store import rows
+from tausweep.store.manifest import Manifest, Source
+from tausweep.store.parts import write_whole
+from tausweep.store.paths import RemotePath, StoragePath
+from tausweep.store.schema import PARTED, WHOLE
+from tausweep.store.writer import RunWriter, check_unused
+
+BATCH = 100
+_REASONING = ("reasoning_effort", "reasoning", "thinking")
+
+
+def import_files(paths: Sequence[Path], folder: StoragePath, flags: Mapping[str, str]) -> None:
+    """`flags` are labels for the files that lack them. Nothing is left behind on an error."""
+    check_unused(folder)
+    merger = Merger(flags)
+    for path in paths:
+        with _blaming(path):
+            merger.add(survey(ResultFile(path)))
+    if isinstance(folder, RemotePath):
+        with tempfile.TemporaryDirectory() as scratch:
+            merger.write(Path(scratch), folder.name)
+            for made in sorted(files_under(Path(scratch)), key=lambda file: file.suffix == ".json"):
+                write_whole(folder / made.relative_to(scratch).as_posix(), made.read_bytes())
+        return
+    try:
+        folder.resolve().parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.resolve().parent, prefix=".import-") as scratch:
+            merger.write(Path(scratch, "run"), folder.resolve().name)
+            folder.mkdir(exist_ok=True)
+            for made in sorted(Path(scratch, "run").iterdir(), key=lambda p: p.suffix == ".json"):
+                made.replace(folder / made.name)  # the manifest last
+    except OSError as error:
+        raise InputError(
+            f"{folder}: cannot be written ({error.strerror}). Choose another."
+        ) from None
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        problem = f"an entry lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
+        raise InputError(
+            f"{path}: is not in the form of a τ-bench result file: {problem}."
+        ) from None
+
+
+class Merger:
+    """Gives each file its labels and trial numbers, so that no two trials collide."""
+
+    def __init__(self, flags: Mapping[str, str]) -> None:
+        self.flags = flags
+        self.notes: list[str] = []
+        self.files: list[tuple[Survey, Cell, dict[int, int]]] = []
+        # By cell, then task and trial: the entry that stands, with its file and its place there.
+        self.kept: defaultdict[Cell, dict[tuple[str, int], tuple[Entry, int, int]]] = defaultdict(
+            dict
+        )
+        self.plan: defaultdict[Cell, dict[str, int]] = defaultdict(dict)
+        self.tasks: dict[tuple[str, str, str], Json] = {}
+        self.prompts = rows.PromptTable()
+        self._senses: defaultdict[tuple[str, str], list[object]] = defaultdict(list)
+
+    def add(self, found: Survey) -> None:
+        cell, name = self._label(found), found.file.name
+        kept, held = self.kept[cell], {entry.trial for entry in found.entries}
+        # A file without a header may hold any trials, such as 2 and 3 of a run in two parts.
+        order = sorted(held | set(range(found.trials)))
+        numbers = {trial: place for place, trial in enumerate(order)}
+        known = {(entry.task_id, entry.trial, entry.content) for entry, _, _ in kept.values()}
+        fresh = [e for e in found.entries if (e.task_id, e.trial, e.content) not in known]
+        taken = {key for key, (entry, _, _) in kept.items() if entry.graded}
+        if any(entry.graded and (entry.task_id, numbers[entry.trial]) in taken for entry in fresh):
+            offset = max(self.plan[cell].values())
+            numbers = {trial: number + offset for trial, number in numbers.items()}
+            self.notes.append(f"{name}: holds other trials of one cell, numbered from {offset}.")
+        repeats = 0
+        for place, entry in enumerate(found.entries):
+            key = entry.task_id, numbers[entry.trial]
+            copy = (entry.task_id, entry.trial, entry.content) in known
+            repeats += copy or key in kept
+            if not copy and (key not in kept or (entry.graded and not kept[key][0].graded)):
+                kept[key] = entry, len(self.files), place
+        if repeats:
+            self.notes.append(f"{name}: {repeats:,} trials were given twice, and count once.")
+        for task_id in found.tasks if fresh else ():
+            planned = self.plan[cell].get(task_id, 0)
+            before = min(numbers.values()) - planned  # earlier files may have lacked this task
+            if before > 0:
+                raise InputError(
+                    "repeats trials of an earlier file on other tasks. Import it apart."
+                )
+            self.plan[cell][task_id] = max(planned, max(numbers.values()) + 1)
+        self._add_tasks(found, cell)
+        self.files.append((found, cell, numbers))
+
+    def _label(self, found: Survey) -> Cell:
+        labels = {"benchmark": found.family, **self.flags, **found.labels}
+        if "benchmark" in self.flags:
+            labels["benchmark"] = self.flags["benchmark"]
+        if labels.get("mode") == "no-user":
+            labels["user"] = NO_USER
+        stem = found.file.name.name.partition(".json")[0]
+        for factor, guess in (
+            ("domain", guess_domain(found)),
+            ("agent", stem),
+            ("user", "unknown"),
+        ):
+            if factor not in labels:
+                if guess is None:
+                    raise InputError("does not name its domain. Give it with --domain.")
+                labels[factor] = guess
+                self.notes.append(
+                    f"{found.file.name}: names no {factor}, so it is {guess!r}. See --{factor}."
+                )
+        if found.settings and not found.ours:
+            settings, models = found.settings, found.settings["models"]
+            params = {k: v for k, v in models["agent"]["params"].items() if k not in _REASONING}
+            place = f"{labels['domain']} {labels.get('mode')} {labels.get('reasoning')}"
+            limits = [
+                settings.get(key) for key in ("max_steps", "max_errors", "scaffold", "options")
+            ]
+            for factor, scope, sense in (
+                ("agent", place, [params, limits]),
+                ("user", "", models.get("user")),
+            ):
+                senses = self._senses[labels[factor], f"{factor} {scope}"]
+                senses += [sense] * (sense not in senses)
+                if number := senses.index(sense):
+                    labels[factor] += f" #{number + 1}"
+                    self.notes.append(
+                        f"{found.file.name}: its {factor} has other settings than an earlier "
+                        f"file's, and is labelled {labels[factor]!r}."
+                    )
+        return Cell(*(labels.get(factor, "default") for factor in FACTORS))
+
+    def _add_tasks(self, found: Survey, cell: Cell) -> None:
+        changed = 0
+        ours = {row["task_id"]: row for row in found.ours.get("tasks", [])}
+        for task_id, task in found.tasks.items():
+            place = {"benchmark": cell.benchmark, "domain": cell.domain, "task_id": task_id}
+            row = ours.get(task_id) or (
+                rows.task_row("", "", task) if task else {"attributes": "{}"}
+            )
+            stored = self.tasks.setdefault((cell.benchmark, cell.domain, task_id), row | place)
+            if not stored.get("definition"):
+                stored |= row | place
+            changed += row.get("scenario_hash") not in (None, stored.get("scenario_hash"))
+        if changed:
+            self.notes.append(
+                f"{found.file.name}: {changed:,} tasks have another scenario than in an earlier "
+                "file, so a comparison between the two also compares versions of the tasks."
+            )
+
+    def write(self, folder: Path, name: str) -> None:
+        with RunWriter(folder) as writer:
+            writer.recover()
+            for number, (found, _, _) in enumerate(self.files):
+                with _blaming(found.file.name):
+                    for table, batch in self._batches(number):
+                        writer.add(table, pa.RecordBatch.from_pylist(batch, PARTED[table]))
+                        writer.tick()
+            plan = [
+                cell._asdict() | {"task_id": task_id, "trials": trials}
+                for cell, tasks in self.plan.items()
+                for task_id, trials in tasks.items()
+            ]
+            tables = {
+                "plan": plan,
+                "tasks": list(self.tasks.values()),
+                "prompts": self.prompts.rows(),
+            }
+            for table, listed in tables.items():
+                writer.replace(table, pa.Table.from_pylist(listed, WHOLE[table]))
+        graded = sum(entry.graded for kept in self.kept.values() for entry, _, _ in kept.values())
+        manifest = Manifest(name=name, origin="import", notes=self.notes)
+        manifest.status = (
+            "complete"
+            if graded == sum(sum(t.values()) for t in self.plan.values())
+            else "incomplete"
+        )
+        manifest.plan_tasks(self.tasks)
+        for found, cell, _ in self.files:
+            commit = found.file.header.get("info", {}).get("git_commit")
+            source = found.ours.get("source") or {
+                "family": found.family,
+                "name": found.family,
+                "commit": commit,
+            }
+            manifest.sources.setdefault(cell.benchmark, Source(**source))
+            manifest.standins = sorted({*manifest.standins, *found.ours.get("standins", [])})
+        manifest.save(folder)
+
+    def _batches(self, number: int) -> Iterator[tuple[str, list[Json]]]:
+        found, cell, numbers = self.files[number]
+        wanted = {place for _, file, place in self.kept[cell].values() if file == number}
+        self.prompts.texts |= found.ours.get("prompts", {})
+        header = self.prompts.add(json.dumps(found.file.header)) if found.file.header else None
+        settings = found.settings and self.prompts.add(json.dumps(found.settings, sort_keys=True))
+        batches: defaultdict[str, list[Json]] = defaultdict(list)
+        for place, simulation in enumerate(ResultFile(found.file.name).simulations()):
+            if place not in wanted:
+                continue
+            entry = found.entries[place]
+            task = found.tasks[entry.task_id]
+            stored = self.tasks[cell.benchmark, cell.domain, entry.task_id]
+            imported: Json = {"header": header}
+            if task and not found.ours and task.definition != json.loads(stored["definition"]):
+                imported["task"] = task.definition  # another file's version stands in tasks.parquet
+            policy = self.prompts.add(simulation.get("policy") or found.policy)
+            row = {
+                "attributes": rows.attributes_text(task) if task else "{}",
+                "policy_id": policy,
+                "agent_prompt_id": policy if found.family == "tau1" else None,
+                "settings_id": settings,
+                **read_row(simulation, imported, task.actions if task else None),
+                **cell._asdict(),
+                "task_id": entry.task_id,
+                "trial": numbers[entry.trial],
+            }
+            batches[table := "episodes" if entry.graded else "failures"].append(row)
+            if len(batches[table]) == BATCH:
+                yield table, batches.pop(table)
+        yield from batches.items()

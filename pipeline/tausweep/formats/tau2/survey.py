@@ -1,0 +1,136 @@
+"""A first pass over a result file: what ran, on which tasks, and which trials it holds."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tausweep.benchmarks.tau1 import tasks as tau1
+from tausweep.benchmarks.tau2 import tasks as tau2
+from tausweep.episode.task import Task
+from tausweep.episode.transcript import Json
+from tausweep.errors import InputError
+from tausweep.formats.tau2.decode import OURS, is_original, why_ungraded
+from tausweep.formats.tau2.files import NOT_RESULTS, ResultFile
+from tausweep.job.cells import NO_USER
+from tausweep.job.flags import MODE_OF_AGENT
+from tausweep.store.rows import digest
+
+_DOMAINS = ("airline", "retail", "telecom")
+# Arguments that say how a model was reached, and not what it was asked.
+_PLUMBING = ("api_base", "base_url", "num_retries", "timeout", "seed", "custom_llm_provider")
+_SECRET = ("api_key", "authorization", "x-api-key", "api-key", "aws_secret_access_key")
+
+
+class Entry(NamedTuple):
+    task_id: str
+    trial: int
+    content: str  # a digest, by which a copy is known
+    graded: bool
+
+
+@dataclass
+class Survey:
+    file: ResultFile
+    family: str = "tau2"
+    entries: list[Entry] = field(default_factory=list)
+    tasks: dict[str, Task | None] = field(default_factory=dict)
+    trials: int = 0  # planned, if the file says
+    labels: dict[str, str] = field(default_factory=dict)  # those that the file gives
+    settings: Json | None = None
+    policy: str | None = None
+    ours: Json = field(default_factory=dict)  # what an export of ours added
+
+
+def survey(file: ResultFile) -> Survey:
+    found, seen, spoken_to = Survey(file), Counter[str](), False
+    for simulation in file.simulations():
+        task_id, original = str(simulation["task_id"]), is_original(simulation)
+        if not original and "termination_reason" not in simulation:
+            raise InputError(NOT_RESULTS)
+        messages = simulation["traj"] if original else simulation.get("messages") or []
+        trial = seen[task_id] if simulation.get("trial") is None else int(simulation["trial"])
+        seen[task_id] += 1
+        said = [(message["role"], message.get("content")) for message in messages]
+        content = digest(json.dumps([simulation.get("id"), said]))
+        found.entries.append(Entry(task_id, trial, content, not why_ungraded(simulation)))
+        spoken_to = spoken_to or any(role == "user" for role, _ in said)
+        found.policy = found.policy or simulation.get("policy")
+        found.tasks.setdefault(task_id, None)
+        if original:
+            found.family = "tau1"
+            found.policy = found.policy or dict(said).get("system")
+            if task := simulation["info"].get("task"):
+                found.tasks[task_id] = tau1.read_task(task_id, task, {})
+    if not found.entries:
+        raise InputError("holds no simulations." if "info" in file.header else NOT_RESULTS)
+    found.ours = file.header.pop(OURS, {})
+    found.family = found.ours.get("family", found.family)
+    if "info" in file.header:
+        _read_header(found)
+    elif not spoken_to and any(entry.graded for entry in found.entries):
+        found.labels = {"mode": "no-user", "user": NO_USER}
+    found.labels |= found.ours.get("labels", {})
+    if found.ours.get("made_up_header"):
+        file.header, found.settings = {}, None
+    return found
+
+
+def guess_domain(found: Survey) -> str | None:
+    """The domain that the policy's title names."""
+    title = (found.policy or "")[:80].lower()
+    named = [domain for domain in _DOMAINS if domain in title]
+    return named[0] if len(named) == 1 else None
+
+
+def _read_header(found: Survey) -> None:
+    header = found.file.header
+    header["info"] = info = _without_keys(header["info"])
+    agent, user = info["agent_info"], info["user_info"]
+    listed = {str(task["id"]): tau2.read_task(task, {}) for task in header.get("tasks") or []}
+    found.tasks = {**found.tasks, **listed}
+    found.trials = int(info["num_trials"])
+    found.policy = info["environment_info"].get("policy")
+    mode = MODE_OF_AGENT.get(agent["implementation"], "default")
+    models = {"agent": _model(agent)} | ({} if mode == "no-user" else {"user": _model(user)})
+    labels = {
+        "domain": info["environment_info"]["domain_name"],
+        "mode": mode,
+        "agent": agent.get("llm"),
+        "user": NO_USER if mode == "no-user" else user.get("llm"),
+        "reasoning": _effort(models["agent"]["params"]),
+    }
+    found.labels = {factor: str(label) for factor, label in labels.items() if label}
+    options = {
+        "retrieval_variant": info.get("retrieval_config"),
+        "retrieval_kwargs": info.get("retrieval_config_kwargs"),
+    }
+    standard = agent["implementation"] in MODE_OF_AGENT
+    found.settings = {
+        "models": models,
+        "seed": info.get("seed"),
+        "max_steps": info["max_steps"],
+        "max_errors": info["max_errors"],
+        "addenda": {},
+        "options": {name: value for name, value in options.items() if value},
+    } | ({} if standard else {"scaffold": agent["implementation"]})
+
+
+def _model(party: Json) -> Json:
+    params = {
+        k: v for k, v in (party.get("llm_args") or {}).items() if k not in (*_PLUMBING, *_SECRET)
+    }
+    return {"model": party.get("llm"), "revision": None, "params": params}
+
+
+def _effort(params: Json) -> str | None:
+    thinking = params.get("thinking") or {}
+    effort = params.get("reasoning_effort") or (params.get("reasoning") or {}).get("effort")
+    return effort or thinking.get("budget_tokens") or thinking.get("type")
+
+
+def _without_keys(value: Any) -> Any:
+    """Upstream writes a key that was passed as an argument into its results."""
+    if not isinstance(value, dict):
+        return value
+    return {k: "[redacted]" if k.lower() in _SECRET else _without_keys(v) for k, v in value.items()}

@@ -1,0 +1,59 @@
+"""Posts to an OpenAI-compatible server, with nothing in between."""
+
+import functools
+import json
+
+import aiohttp
+
+from tausweep.models.encoding import AS_IT_CAME
+from tausweep.models.faults import ProviderFault, classify
+from tausweep.models.replies import Reply, read_completion
+from tausweep.models.wires.wire import Request
+
+PREFIXES = {"openai/": "OPENAI_API_KEY", "hosted_vllm/": "HOSTED_VLLM_API_KEY"}
+
+
+def served_name(model: str) -> str:
+    return model.partition("/")[2] if model.startswith(tuple(PREFIXES)) else model
+
+
+@functools.lru_cache(maxsize=8)
+def _within(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=seconds, sock_connect=30)
+
+
+class ChatWire:
+    def __init__(self) -> None:
+        self.session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+        )
+
+    async def send(self, request: Request) -> Reply:
+        body = {"model": served_name(request.endpoint.model), **request.body}
+        headers = {"Content-Type": "application/json", **body.pop("extra_headers", {})}
+        body.update(body.pop("extra_body", {}))
+        if request.api_key:
+            headers["Authorization"] = f"Bearer {request.api_key}"
+        url = f"{request.api_base}/{'chat/completions' if 'messages' in body else 'embeddings'}"
+        # With a second piece, `join` always copies, and so lets go of orjson's roomy buffer.
+        data = b"".join([*request.encoder.pieces(body, AS_IT_CAME), b""])
+        timeout = _within(request.timeout)
+        try:
+            response = await self.session.post(
+                url, data=data, headers=headers, allow_redirects=False, timeout=timeout
+            )
+            text = (await response.read()).decode(errors="replace")  # it releases the connection
+        except (aiohttp.ClientError, OSError) as error:
+            if type(error) is TimeoutError and error.errno is None:  # ours, and not the system's
+                raise
+            raise ProviderFault("outage", f"{type(error).__name__}: {error}") from None
+        if response.status != 200:
+            raise classify(response.status, text, response.headers)
+        try:
+            answer = json.loads(text)
+        except ValueError:
+            raise ProviderFault("outage", f"not JSON: {text}") from None
+        return read_completion(answer, response.headers, request.endpoint.keep_reasoning)
+
+    async def close(self) -> None:
+        await self.session.close()

@@ -1,0 +1,106 @@
+"""Reaches any provider through LiteLLM."""
+
+import asyncio
+import functools
+import os
+import warnings
+from typing import Any
+
+import orjson
+
+from tausweep.episode.transcript import Json
+from tausweep.models.faults import classify
+from tausweep.models.replies import Reply, read_completion
+from tausweep.models.wires.wire import Request
+
+_LISTS = (
+    "MODEL_COST_MAP",
+    "ANTHROPIC_BETA_HEADERS",
+    "AUTOROUTER_PRESETS",
+    "BLOG_POSTS",
+    "POLICY_TEMPLATES",
+)
+NO_DOWNLOADS = {f"LITELLM_LOCAL_{name}": "True" for name in _LISTS}
+_CACHE_HERE = {"cache_control": {"type": "ephemeral"}}
+
+
+@functools.cache
+def load_litellm() -> Any:
+    """Import LiteLLM so that it downloads nothing, and caps no connections."""
+    os.environ.update(NO_DOWNLOADS)
+    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # or it reads some .env of its own finding
+    os.environ.setdefault("AIOHTTP_CONNECTOR_LIMIT", "100000")
+    os.environ.setdefault("AIOHTTP_CONNECTOR_LIMIT_PER_HOST", "100000")
+    import litellm
+
+    litellm.suppress_debug_info = True
+    litellm.disable_hf_tokenizer_download = True
+    warnings.filterwarnings("ignore", "Pydantic serializer warnings")
+    warnings.filterwarnings("ignore", ".*`ReadOnly` qualifier")
+    return litellm
+
+
+def is_claude(model: str) -> bool:
+    """Whether the model is reached through one of Anthropic's own wire formats."""
+    provider = model.partition("/")[0] if "/" in model else "anthropic"
+    hosts = ("anthropic", "bedrock", "vertex_ai", "azure_ai", "openrouter")
+    return provider in hosts and ("claude" in model or model.startswith("anthropic/"))
+
+
+class LiteLLMWire:
+    def __init__(self) -> None:
+        self.litellm = load_litellm()
+
+    async def send(self, request: Request) -> Reply:
+        async with asyncio.timeout(request.timeout):  # LiteLLM's own is for each read
+            return await self._send(request)
+
+    async def _send(self, request: Request) -> Reply:
+        model = request.endpoint.model
+        body = orjson.loads(orjson.dumps(request.body))  # LiteLLM edits what it is given
+        if is_claude(model):
+            _ask_for_caching(body["messages"])
+        # A provider's client insists on a key, which a server of one's own may not want.
+        # Only such a server is ever called without OPENAI_API_KEY, as through OPENAI_BASE_URL.
+        usual = request.endpoint.usual_key_env
+        placeholder = "unset" if usual and (request.api_base or usual == "OPENAI_API_KEY") else None
+        call = self.litellm.acompletion if "messages" in body else self.litellm.aembedding
+        try:
+            response = await call(
+                model=model,
+                api_base=request.api_base,
+                api_key=request.api_key or placeholder,
+                timeout=request.timeout,
+                num_retries=0,
+                max_retries=0,
+                drop_params=False,
+                **body,
+            )
+        except Exception as error:  # LiteLLM lets some errors of its providers' SDKs through
+            status = getattr(error, "status_code", None)
+            body = getattr(error, "body", None)  # its message leaves out the provider's code
+            code = (body.get("code") or "") if isinstance(body, dict) else ""
+            headers = getattr(error, "litellm_response_headers", None) or getattr(
+                getattr(error, "response", None), "headers", None
+            )
+            text = f"{error} {code}".strip()
+            raise classify(
+                status if isinstance(status, int) else 500, text, _plain(headers)
+            ) from None
+        headers = _plain(response._hidden_params.get("additional_headers"))
+        return read_completion(response.model_dump(), headers, request.endpoint.keep_reasoning)
+
+    async def close(self) -> None:
+        await self.litellm.close_litellm_async_clients()
+
+
+def _plain(headers: Any) -> dict[str, str]:
+    items = dict(headers or {}).items()
+    return {name.lower().removeprefix("llm_provider-"): str(value) for name, value in items}
+
+
+def _ask_for_caching(messages: list[Json]) -> None:
+    """Anthropic caches only up to a mark: one for what all episodes share, one for this one."""
+    for message in (messages[0], messages[-1]):
+        if message["content"]:
+            message.update(_CACHE_HERE)

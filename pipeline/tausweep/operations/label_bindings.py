@@ -1,0 +1,116 @@
+"""Keeps a label meaning one thing for as long as a run has episodes that bear it."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import polars as pl
+
+from tausweep.episode.ports import Role
+from tausweep.episode.transcript import Json
+from tausweep.errors import InputError
+from tausweep.job.cells import FACTORS
+from tausweep.job.schema import Connection
+from tausweep.runtime.plan import Plan, PlannedCell
+from tausweep.store.manifest import LabelBinding
+
+_SHOWN = 8
+
+
+def meanings_of(plan: Plan) -> list[LabelBinding]:
+    """What decides an episode. Endpoints, prices, concurrency, limits and the budget do not."""
+    found: dict[str, LabelBinding] = {}
+    for cell in plan.cells:
+        for factors, key, value in _settings(plan, cell):
+            where = {factor: getattr(cell.labels, factor) for factor in factors.split()}
+            if (name := json.dumps([where, key])) not in found:
+                found[name] = LabelBinding(where=where, key=key, value=value)
+    return list(found.values())
+
+
+def _settings(plan: Plan, cell: PlannedCell) -> Iterator[tuple[str, str, Any]]:
+    """Each setting of a cell, with the factors whose labels it belongs to."""
+    job, labels = plan.job, cell.labels
+    models = {role: plan.gateway.endpoints[n].model for role, n in cell.endpoints.items()}
+    agent = job.agents[labels.agent]
+    yield "", "seed", job.seed
+    yield "benchmark", "max_errors", cell.rules.max_errors
+    yield "benchmark agent", "max_steps", cell.rules.max_steps
+    yield "benchmark", f"benchmarks.{labels.benchmark}.options", cell.listing.options
+    yield "benchmark domain", f"benchmarks.{labels.benchmark}.source", cell.listing.content_hash
+    yield (
+        "agent",
+        f"agents.{labels.agent}",
+        _model(models["agent"], agent) | cell.scaffold.changes() | _plugin(plan, cell, "agent"),
+    )
+    effort = agent.reasoning.get(labels.reasoning, job.reasoning[labels.reasoning])
+    yield "reasoning", f"reasoning.{labels.reasoning}", job.reasoning[labels.reasoning]
+    yield "agent reasoning", f"agents.{labels.agent}.reasoning.{labels.reasoning}", effort
+    yield "addendum domain", f"addenda.{labels.addendum}", dict(cell.addenda)
+    if labels.mode != "no-user":
+        user = job.users[labels.user]
+        simulator = _model(user.same_as or models.get("user", ""), user)
+        yield "user", f"users.{labels.user}", simulator | _plugin(plan, cell, "user")
+    benchmark = job.benchmarks[labels.benchmark]
+    for use in cell.listing.tool_models.keys() & models.keys():
+        own = next((m for name, m in benchmark.tool_models.items() if name == use), Connection())
+        yield (
+            "benchmark",
+            f"benchmarks.{labels.benchmark}.tool_models.{use}",
+            _model(models[use], own),
+        )
+    if "judge" in models:
+        yield "benchmark domain", "judge", _model(models["judge"], job.judge or Connection())
+
+
+def _plugin(plan: Plan, cell: PlannedCell, role: Role) -> Json:
+    if role not in cell.plugins:
+        return {}
+    plugin, options = cell.plugins[role]
+    return {"plugin": plugin.short, "options": options, "files": plan.bundles[plugin].digests()}
+
+
+def _model(name: str, model: Connection) -> Json:
+    # A null leaves a default out, which is not the same as saying nothing.
+    params = {key: "left out" if value is None else value for key, value in model.params.items()}
+    return {
+        "model": name,
+        "revision": model.revision,
+        "params": {key: params[key] for key in params.keys() - {"extra_headers", "latency"}},
+        "keep_reasoning": model.keep_reasoning,
+    }
+
+
+def extend_meanings(
+    old: list[LabelBinding], new: list[LabelBinding], graded: pl.LazyFrame
+) -> list[LabelBinding]:
+    """The meanings to store. A label that no graded episode bears is free to change."""
+    cells = graded.select(FACTORS).unique().collect().to_dicts()
+    bound = {
+        json.dumps([meaning.where, meaning.key]): meaning
+        for meaning in old
+        if any(meaning.where.items() <= cell.items() for cell in cells)
+    }
+    changed: dict[str, str] = {}
+    for meaning in new:
+        before = bound.setdefault(json.dumps([meaning.where, meaning.key]), meaning)
+        changed |= _differences(meaning.key, before.value, meaning.value)
+    if changed:
+        refuse([f"{key} ({change})" for key, change in changed.items()])
+    return list(bound.values())
+
+
+def _differences(path: str, before: Any, after: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in sorted({**before, **after}):
+            yield from _differences(f"{path}.{key}", before.get(key), after.get(key))
+    elif before != after:
+        yield path, f"was {before!r:.60}, now {after!r:.60}"
+
+
+def refuse(changes: list[str]) -> NoReturn:
+    more = f"; and {len(changes) - _SHOWN} more" if len(changes) > _SHOWN else ""
+    raise InputError(
+        f"this run has episodes made with other settings: {'; '.join(changes[:_SHOWN])}{more}. "
+        "Restore them, give the changed level a new label, or choose a new directory."
+    )

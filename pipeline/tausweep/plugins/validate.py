@@ -1,0 +1,64 @@
+"""Packs a job's plug-ins for the workers, and checks that they load from what was packed."""
+
+import tempfile
+from pathlib import Path
+
+from tausweep.episode.transcript import Json
+from tausweep.errors import InputError
+from tausweep.job.schema import Job
+from tausweep.plugins.bundle import FileBundle
+from tausweep.plugins.loader import REFERENCE, PluginReference, blame, relocated
+from tausweep.plugins.subprocess_call import apart
+
+# By the key that names it in the job. A domain's options are not its constructor's.
+Wanted = dict[str, tuple[PluginReference, Json | None]]
+
+
+def pack_plugins(job: Job) -> dict[PluginReference, FileBundle]:
+    wanted: Wanted = {}
+    for section, levels in (("agents", job.agents), ("users", job.users)):
+        for label, level in levels.items():
+            if level.plugin:
+                wanted[f"{section}.{label}.plugin"] = (
+                    PluginReference.read(level.plugin),
+                    level.options,
+                )
+    for label, benchmark in job.benchmarks.items():
+        if REFERENCE.fullmatch(benchmark.source):
+            wanted[f"benchmarks.{label}.source"] = PluginReference.read(benchmark.source), None
+    bundles = {}
+    for key, (plugin, _) in wanted.items():
+        try:
+            bundles[plugin] = plugin.bundle()
+        except (InputError, OSError) as error:
+            raise InputError(f"{key}: {error}") from None
+    if wanted:
+        apart(_check, wanted, bundles)
+    return bundles
+
+
+def _check(wanted: Wanted, bundles: dict[PluginReference, FileBundle]) -> None:
+    with tempfile.TemporaryDirectory(prefix="tausweep-") as scratch:
+        moved = relocated(bundles, Path(scratch).resolve())
+        for plugin, bundle in bundles.items():
+            bundle.unpack(moved[plugin].folder)
+        for key, (plugin, options) in wanted.items():
+            try:
+                _check_class(moved[plugin], options)
+            except InputError as error:
+                said = str(error).replace(str(moved[plugin].folder), str(plugin.folder))
+                raise InputError(f"{key}: {said}") from None
+
+
+def _check_class(plugin: PluginReference, options: Json | None) -> None:
+    kind = plugin.load()
+    if options is None:
+        return
+    if not callable(getattr(kind, "reply", None)):
+        raise InputError(f"{plugin.name} has no method `reply(self, turn)`. Give it one.")
+    try:
+        kind(**options)
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"{plugin.name} cannot be made from its `options`: {blame(error, plugin.folder)}"
+        ) from None

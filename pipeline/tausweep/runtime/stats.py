@@ -1,0 +1,71 @@
+"""The running totals that progress lines and metrics show."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tausweep.models.prices import Usage
+
+BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0)
+
+
+class Durations:
+    """By labels: how many fell in each bucket, and their sum in seconds."""
+
+    def __init__(self) -> None:
+        self.held: dict[tuple[str, ...], tuple[NDArray[np.int64], float]] = {}
+
+    def add(self, labels: tuple[str, ...], seconds: Sequence[float]) -> None:
+        counts, total = self.held.get(labels, (0, 0.0))
+        more = np.bincount(np.searchsorted(BUCKETS, seconds), minlength=len(BUCKETS) + 1)
+        self.held[labels] = more + counts, total + sum(seconds)
+
+
+@dataclass
+class RunStats:
+    planned: int
+    budget: float | None = None
+    workers: int = 0
+    graded: int = 0  # earlier runs' included, as in `spent`
+    spent: float = 0.0
+    unpriced: int = 0  # calls that `spent` leaves out
+    standins: bool = False
+    running: int = 0
+    retries: int = 0
+    replayed: int = 0
+    began: float = field(default_factory=time.monotonic)
+    outcomes: Counter[str] = field(default_factory=Counter)  # pass, fail, or a reason
+    # By role and model: calls, dollars, and each kind of token.
+    usage: defaultdict[tuple[str, str], defaultdict[str, float]] = field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(float))
+    )
+    latency: Durations = field(default_factory=Durations)  # by role and model
+    waits: Durations = field(default_factory=Durations)  # for the limiter, by model
+
+    @property
+    def errors(self) -> int:
+        return self.outcomes.total() - self.outcomes["pass"] - self.outcomes["fail"]
+
+    @property
+    def rate(self) -> float:
+        """Episodes graded a second, since the workers were ready."""
+        graded = self.outcomes["pass"] + self.outcomes["fail"]
+        return graded / max(time.monotonic() - self.began, 1e-3)
+
+    def charge(self, replies: pa.RecordBatch) -> None:
+        amounts = ("cost_usd", *Usage._fields)
+        sums = [([], "count_all"), ("latency_s", "list"), *((name, "sum") for name in amounts)]
+        groups = pa.table(replies).group_by(["role", "model"], use_threads=False).aggregate(sums)
+        for group in groups.to_pylist():
+            usage = self.usage[group["role"], group["model"]]
+            self.latency.add((group["role"], group["model"]), group["latency_s_list"])
+            usage["calls"] += group["count_all"]
+            for name in amounts:
+                usage[name] += group[f"{name}_sum"] or 0
+            self.spent += group["cost_usd_sum"] or 0
+        self.unpriced += replies["cost_usd"].null_count
