@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tausweep.cluster.ray_instance import ray_running
-from tausweep.plugins.subprocess_call import apart
+from tausweep.plugins.subprocess_call import call_in_subprocess
 from tests.support.provider import Provider
 from tests.support.shared import FIXTURE
 
@@ -47,13 +47,13 @@ def pytest_collection_modifyitems(items):
 def _fixture_domain_in_this_process(monkeypatch):
     """Hundreds of jobs name it, and a fresh interpreter for each would add minutes."""
 
-    def read(function, benchmarks, modes):
-        alone = all(entry.source == FIXTURE for entry in benchmarks.values())
-        return function(benchmarks, modes) if alone else apart(function, benchmarks, modes)
+    def read(function, packages):
+        ours = set(packages) == {"fixture_domain"}
+        return function() if ours else call_in_subprocess(function, packages)
 
-    def check(function, wanted, bundles):
-        if [str(plugin) for plugin in bundles] != [FIXTURE]:
-            apart(function, wanted, bundles)
+    def check(function):
+        if list(map(str, function.args[1])) != [FIXTURE]:
+            call_in_subprocess(function)
 
-    monkeypatch.setattr("tausweep.benchmarks.catalog.apart", read)
-    monkeypatch.setattr("tausweep.plugins.validate.apart", check)
+    monkeypatch.setattr("tausweep.benchmarks.sources.call_in_subprocess", read)
+    monkeypatch.setattr("tausweep.plugins.validate.call_in_subprocess", check)

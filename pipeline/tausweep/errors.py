@@ -12,6 +12,10 @@ class RunError(RuntimeError):
     """The run cannot go on. What it has stored stays valid, and the same command resumes it."""
 
 
+class InternalError(RuntimeError):
+    """tausweep's own code failed in another process. The message holds its traceback."""
+
+
 def suggest(wrong: str, choices: Iterable[str]) -> str:
     """Name the closest choice, or list the choices if none is close."""
     known = list(choices)

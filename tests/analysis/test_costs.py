@@ -20,7 +20,7 @@ USAGE = {
 }
 
 
-def test_costs_and_spend_over_two_runs_that_share_a_cache(ray, provider):
+def test_costs_and_spend_over_two_runs_that_share_a_cache(provider):
     provider.models["agent"] = lambda body: completion("How can I help?", USAGE)
     provider.models["user"] = script("My internet is down.", "###STOP###")
     price = {"input": 2, "cached_input": 0.2, "output": 10}

@@ -38,7 +38,7 @@ def test_reference_values():
     )
 
 
-def test_a_sweep_recovers_its_planted_effects(ray):
+def test_a_sweep_recovers_its_planted_effects():
     """A stand-in passes if it drops no step, so each cell's true rate is known."""
     noisy = {"model": "standin/noisy", "price": {"input": 1, "output": 1}}
     rates, efforts = {"good": 0.1, "bad": 0.3}, {"low": 1.0, "high": 0.5}

@@ -86,8 +86,9 @@ def plain_tau1(domain, task, calls):
 
 
 async def main(source, name, episodes):
-    domain, chance = open_source(source).domain(name, {}, grading_only=True), random.Random(name)
-    original, tasks, verdicts = domain.rules.original, domain.tasks(None), []
+    benchmark = open_source(source)
+    domain, chance = benchmark.domain(name, {}, grading_only=True), random.Random(name)
+    original, tasks, verdicts = benchmark.release().family == "tau1", domain.tasks(None), []
 
     def shared_state():
         if original:
@@ -98,8 +99,8 @@ async def main(source, name, episodes):
     before = shared_state()
     for _ in range(episodes):
         task = chance.choice([task for task in tasks if task.actions])
-        scene = domain.scene(task, "default")
-        sides = (("assistant", scene.agent_tools), ("user", scene.user_tools))
+        prompts = domain.prompts(task, "default")
+        sides = (("assistant", prompts.agent_tools), ("user", prompts.user_tools))
         schemas = [(side, tool["function"]) for side, tools in sides for tool in tools]
         calls = random_calls(chance, task, tasks, schemas)
         view = await domain.open(task, "default", Services())

@@ -34,7 +34,7 @@ def embed(body):
 
 
 @pytest.fixture
-def job(ray, provider, monkeypatch):
+def job(provider, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "hunter2-0123456789")
     monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
     provider.models[EMBEDDER] = embed
@@ -61,7 +61,7 @@ def results(run):
     return run.messages.filter(role="tool", trial=0).collect()["content"].to_list()
 
 
-def test_embeddings_and_the_reranker_give_upstreams_results_through_the_gateway(job, provider):
+def test_embeddings_and_the_reranker_give_upstreams_results_through_the_gateway(ray, job, provider):
     variant = "openai_embeddings_reranker"
     searching = job(variant, ("KB_search", {"query": QUERY}), trials=4, limits={"*": {"rpm": 6000}})
     run = sweep(searching, workers=2)

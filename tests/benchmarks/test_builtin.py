@@ -134,11 +134,13 @@ def test_a_seed_gives_the_same_tasks_in_every_release():
     """These digests are a promise. If one changes, undo the change."""
 
     def digest(tasks):
-        scenes = [domain().scene(tasks[0], mode) for mode in ("default", "no-user", "oracle-plan")]
+        prompts = [
+            domain().prompts(tasks[0], mode) for mode in ("default", "no-user", "oracle-plan")
+        ]
         text = json.dumps(
             [
                 [(t.id, t.definition) for t in tasks],
-                [(s.agent_prompt, s.user_prompt) for s in scenes],
+                [(s.agent_prompt, s.user_prompt) for s in prompts],
             ],
             sort_keys=True,
         )
@@ -149,7 +151,7 @@ def test_a_seed_gives_the_same_tasks_in_every_release():
     assert digest(every_task()) == "5bce21fbcba6ae24"
 
 
-def test_twins_differ_only_in_how_the_customer_tells_it(ray):
+def test_twins_differ_only_in_how_the_customer_tells_it():
     for upfront, late in zip(sample(45), sample(45, details="late"), strict=True):
         assert (upfront.id, upfront.actions) == (late.id, late.actions)
         assert upfront.definition["state"] == late.definition["state"]

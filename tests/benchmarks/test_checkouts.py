@@ -49,7 +49,7 @@ def fork(tmp_path):
     return {"source": str(root), "domains": ["lending"]}
 
 
-def test_several_releases_run_in_one_sweep(ray, fork):
+def test_several_releases_run_in_one_sweep(fork):
     others = {
         "t2": {"source": "installed", "domains": ["mock"]},
         "own": {"source": FIXTURE, "num_tasks": 2},
@@ -68,7 +68,7 @@ def test_several_releases_run_in_one_sweep(ray, fork):
     )
 
 
-def test_a_blocking_tool_stalls_no_other_episode_and_shares_no_state(ray, fork, provider):
+def test_a_blocking_tool_stalls_no_other_episode_and_shares_no_state(fork, provider):
     def agent(body):
         slow = body["seed"] == 626729
         return script(calls(("1", "look_up", {"seconds": 60 * slow})), "Done.", start=1)(body)
@@ -82,7 +82,7 @@ def test_a_blocking_tool_stalls_no_other_episode_and_shares_no_state(ray, fork, 
     assert provider.bodies("agent")[-1]["seed"] == 626729
 
 
-def test_a_runaway_calculation_is_a_tool_error(ray, provider):
+def test_a_runaway_calculation_is_a_tool_error(provider):
     sums = [(str(n), "calculate", {"expression": e}) for n, e in enumerate(("9**9**9", "2**3"))]
     provider.models["agent"] = script(calls(*sums), "Done.", start=1)
     retail = {"source": source("installed"), "domains": ["retail"], "num_tasks": 1}
@@ -93,7 +93,7 @@ def test_a_runaway_calculation_is_a_tool_error(ray, provider):
     ]
 
 
-def test_only_oracle_plan_shows_the_agent_a_tasks_solution(ray, fork, provider):
+def test_only_oracle_plan_shows_the_agent_a_tasks_solution(fork, provider):
     job = provider.job(
         benchmarks={"b": fork | {"task_ids": ["lend"], "options": {"policy": "Be quick."}}}
     )
@@ -108,7 +108,7 @@ def test_only_oracle_plan_shows_the_agent_a_tasks_solution(ray, fork, provider):
         sweep(job | {"modes": ["no-user"]})
 
 
-def test_audit_names_the_tasks_and_a_report_leaves_out_the_trivial(ray, fork):
+def test_audit_names_the_tasks_and_a_report_leaves_out_the_trivial(fork):
     job = standin_job(benchmarks={"fork": fork}, agents={"idle": {"model": "standin/idle"}})
     [found] = json.loads(cli("audit", write_job(job), "--json").stdout)["domains"]
     assert (found["do_nothing"], found["do_nothing_passes"]) == (0.25, ["out"])
@@ -127,7 +127,7 @@ def test_doing_nothing_scores_the_published_38_percent_on_airline(variable):
     assert (found["do_nothing"], found["recite"], found["oracle"]) == (0.38, 0.4, 1)
 
 
-def test_a_changed_source_is_refused_on_resume_and_shown_by_a_regrade(ray, fork):
+def test_a_changed_source_is_refused_on_resume_and_shown_by_a_regrade(fork):
     job = standin_job(benchmarks={"fork": fork}, agents={"o": {"model": "standin/oracle"}})
     sweep(job)
     data = Path(fork["source"], "data/tau2/domains/lending")
@@ -161,7 +161,7 @@ def test_a_changed_source_is_refused_on_resume_and_shown_by_a_regrade(ray, fork)
     assert differing["differences"][0]["actual"] == '"Lent."'
 
 
-def test_two_payments_in_the_other_order_fail_as_upstream_and_are_flagged(ray, provider):
+def test_two_payments_in_the_other_order_fail_as_upstream_and_are_flagged(provider):
     airline = {"b": {"source": source("installed"), "domains": ["airline"]}}
     tasks = read_catalog(validate_job(provider.job(benchmarks=airline)).benchmarks, [])["b"][
         "airline"

@@ -39,7 +39,7 @@ def served(server):
         ("TAU2_VERIFIED_CHECKOUT", "retail", "default", None),
     ],
 )
-def test_tau2s_runner_agrees(ray, tmp_path, variable, domain, mode, retrieval):
+def test_tau2s_runner_agrees(tmp_path, variable, domain, mode, retrieval):
     place = source(variable)
     flags = ["--domain", domain, "--num-tasks", TASKS, "--max-concurrency", 1]
     flags += ["--agent-llm", "openai/replay-agent", "--user-llm", "openai/replay-user"]
@@ -62,7 +62,7 @@ def test_tau2s_runner_agrees(ray, tmp_path, variable, domain, mode, retrieval):
 
 
 @pytest.mark.parametrize("domain", ["airline", "retail"])
-def test_the_original_runner_agrees(ray, tmp_path, domain):
+def test_the_original_runner_agrees(tmp_path, domain):
     place = source("TAU_CHECKOUT")
     flags = ["--env", domain, "--end-index", TASKS, "--log-dir", "out"]
     flags += ["--model", "replay-agent", "--model-provider", "openai"]

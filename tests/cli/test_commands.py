@@ -116,7 +116,7 @@ def test_a_folder_that_is_no_run_is_left_alone():
     assert [path.name for path in Path("notes").iterdir()] == ["mine.txt"]
 
 
-def test_labels_stay_text_in_the_terminal_and_the_page(ray):
+def test_labels_stay_text_in_the_terminal_and_the_page():
     label = "[bold]<script>x</script>\x1b[2J"
     sweep(standin_job(agents={label: {"model": "standin/oracle"}}))
     assert "[bold]<script>x</script>\\x1b[2J" in cli("report", "run").stdout

@@ -1,10 +1,11 @@
-"""The original τ-bench's rules of play, on the built-in domain."""
+"""The original τ-bench's rules of play, on the fixture domain."""
 
 from dataclasses import replace
 
 import pytest
 from fixture_domain.host import Broadband
 
+from tausweep.benchmarks.tau1.runner import Tau1Runner
 from tests.support.provider import calls, script
 from tests.support.sweeps import play
 
@@ -13,8 +14,8 @@ RESET, FIND = ("1", "reset_port", {"account_id": "A7154"}), ("2", "find_account"
 
 @pytest.fixture(autouse=True)
 def _original(monkeypatch):
-    rules = replace(Broadband.rules, original=True, max_steps=3, ending_tools=("reset_port",))
-    monkeypatch.setattr(Broadband, "rules", rules)
+    monkeypatch.setattr(Broadband, "rules", replace(Broadband.rules, max_steps=3))
+    monkeypatch.setattr(Broadband, "runner", lambda self, mode: Tau1Runner(("reset_port",)))
 
 
 def test_only_the_first_call_runs_and_running_out_of_steps_scores_0(provider):

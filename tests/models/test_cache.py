@@ -4,7 +4,7 @@ import orjson
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tausweep.job.cells import Cell, episode_id
+from tausweep.job.cells import Cell, TrialKey
 from tausweep.models.calls import cache_key
 from tausweep.models.encoding import AS_IT_CAME, SORTED, Encoder
 from tausweep.models.endpoint import Endpoint
@@ -28,7 +28,7 @@ calls = st.fixed_dictionaries(
 def key(cell, task, trial, ordinal, model, revision, body, **elsewhere):
     endpoint = replace(ENDPOINT, model=model, revision=revision, **elsewhere)
     request = Encoder().pieces(body, SORTED)
-    return cache_key(f"{episode_id(cell, task, trial)} 7", ordinal, endpoint, request)
+    return cache_key(f"{TrialKey(cell, task, trial).episode_id()} 7", ordinal, endpoint, request)
 
 
 @given(calls, calls)

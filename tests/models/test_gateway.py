@@ -131,7 +131,7 @@ def test_a_key_comes_from_dot_env_and_is_never_repeated(provider, job, variable,
     [failure] = play(job(settings))["failures"]
     assert provider.seen[-1].headers["authorization"] == f"Bearer {KEY}"
     assert "Incorrect API key" in failure["detail"]
-    assert KEY not in json.dumps(failure)
+    assert KEY not in json.dumps(failure, default=str)
 
 
 def test_a_server_that_the_environment_names_is_asked_even_without_a_key(provider, monkeypatch):

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tausweep.episode.faults import Reason
 from tausweep.job.schema import Limit
 from tausweep.models.budget import Budget
 from tausweep.models.endpoint import Endpoint
@@ -123,7 +124,7 @@ def against_a_quota(quota, seconds, retry_after=True, headers=False, noise=0.0, 
                     if full and retry_after
                     else {}
                 )
-                permits.note_throttled(pool, ProviderFault("rate_limited", "", said))
+                permits.note_throttled(pool, ProviderFault(Reason.RATE_LIMITED, "", said))
                 refused.append(at)
             else:
                 window.append(at)

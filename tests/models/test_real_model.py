@@ -13,7 +13,7 @@ MODEL = os.environ.get("TAUSWEEP_TEST_MODEL", "HuggingFaceTB/SmolLM2-135M-Instru
 
 @pytest.mark.skipif(not URL, reason="TAUSWEEP_TEST_SERVER does not name a model server")
 @pytest.mark.parametrize("transport", ["direct", "litellm"])
-def test_a_real_models_episodes_are_recorded_and_graded(ray, transport):
+def test_a_real_models_episodes_are_recorded_and_graded(transport):
     model = {"model": f"openai/{MODEL}", "api_base": URL, "transport": transport}
     run = sweep(
         {

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import tausweep
+from tausweep.store.run import reader_of
 from tests.support.provider import calls, error, script
 from tests.support.shared import ROOT
 from tests.support.sweeps import command, outcomes, play, standin_job, sweep, write_job
@@ -27,7 +28,7 @@ def example(page):
 
 
 @pytest.mark.parametrize(("page", "episodes"), [("agent", 12), ("simulator", 12), ("domain", 18)])
-def test_the_example_of_a_docs_page(ray, page, episodes):
+def test_the_example_of_a_docs_page(page, episodes):
     for arguments in example(f"docs/plugins/{page}.md"):
         done = command(*arguments)
         assert done.returncode == 0, done.stderr
@@ -44,7 +45,7 @@ def test_the_example_of_a_docs_page(ray, page, episodes):
         assert command("regrade", "runs/try", "-o", "again").stdout.startswith("0 of 18 rewards")
 
 
-def test_the_example_simulator_stays_for_the_answer(ray, provider):
+def test_the_example_simulator_stays_for_the_answer(provider):
     example("docs/plugins/simulator.md")
     provider.models["user"] = script("Help.", "Yes, do. ###STOP###", "Thanks. ###STOP###")
     user = provider.model("user", plugin="study/my_user:Lingerer", options={"times": 1})
@@ -57,7 +58,7 @@ def save(name, code):
     Path(name).write_text(textwrap.dedent(code))
 
 
-def test_a_fault_in_a_plug_in_spoils_no_other_episode(ray):
+def test_a_fault_in_a_plug_in_spoils_no_other_episode():
     save(
         "faulty.py",
         """
@@ -125,7 +126,7 @@ VOTER = """
 """
 
 
-def test_files_travel_calls_are_cached_and_an_outage_is_never_graded(ray, provider):
+def test_files_travel_calls_are_cached_and_an_outage_is_never_graded(provider):
     save("voter.py", VOTER)
     save("tools/counting.py", "from statistics import mode as most_common")
     save("hint.txt", "Be brief.")
@@ -151,14 +152,14 @@ def test_files_travel_calls_are_cached_and_an_outage_is_never_graded(ray, provid
     assert outcomes(sweep(job, "replayed")) == outcomes(run)
     assert provider.seen == []
 
-    [meaning] = (m.value for m in run._manifest.meanings if m.key == "agents.a")
+    [meaning] = (m.value for m in reader_of(run).manifest.meanings if m.key == "agents.a")
     assert list(meaning["files"]) == ["hint.txt", "tools/counting.py", "voter.py"]
     save("hint.txt", "Be long.")
     with pytest.raises(tausweep.InputError, match=r"agents\.a\.files\.hint\.txt"):
         sweep(job)
 
 
-def test_a_planning_call_requires_no_tool_in_no_user_mode(ray, provider):
+def test_a_planning_call_requires_no_tool_in_no_user_mode(provider):
     example("docs/plugins/agent.md")
     provider.models["agent"] = lambda body: (
         calls(("1", "done", {})) if "tools" in body else "A plan."
@@ -168,7 +169,7 @@ def test_a_planning_call_requires_no_tool_in_no_user_mode(ray, provider):
     assert [body.get("tool_choice") for body in provider.bodies("agent")] == [None, "required"]
 
 
-def test_a_simulator_needs_no_model(ray):
+def test_a_simulator_needs_no_model():
     save("scripted.py", "class Quiet:\n    def reply(self, turn): return '###STOP###'")
     run = sweep(standin_job(users={"quiet": {"plugin": "scripted:Quiet"}}, tasks=1))
     assert run.episodes.select("termination_reason", "user_cost_usd").collect().rows() == [
@@ -268,7 +269,7 @@ def test_the_think_tool_the_policy_left_out_and_the_step_limit(provider):
     }
 
 
-def test_scaffolds_share_a_run_resume_and_keep_their_meaning(ray):
+def test_scaffolds_share_a_run_resume_and_keep_their_meaning():
     oracle = {"model": "standin/oracle"}
     job = standin_job(
         agents={"plain": oracle, "other": oracle | {"think_tool": True, "policy": False}}

@@ -76,7 +76,7 @@ def test_an_edge_gives_a_result_or_a_reason(shape, said):
 def test_how_episodes_are_sliced_changes_nothing(size, monkeypatch):
     runs = [synthetic("run", trials=20, agent=2, user=2), synthetic("empty", keep=TRIAL < 0)]
     whole = tausweep.costs(runs, "agent"), tausweep.failure_causes(runs, "user")
-    monkeypatch.setattr("tausweep.store.run.SLICE", size)
+    monkeypatch.setattr("tausweep.store.reader.SLICE", size)
     assert_frame_equal(tausweep.costs(runs, "agent"), whole[0])
     assert_frame_equal(tausweep.failure_causes(runs, "user"), whole[1])
 

@@ -66,7 +66,7 @@ def test_import_export_and_import_lose_nothing(name):
 
 
 @pytest.mark.parametrize("variable", ["installed", "TAU2_CHECKOUT"])
-def test_upstream_opens_our_runs_and_they_come_back_whole(ray, provider, variable):
+def test_upstream_opens_our_runs_and_they_come_back_whole(provider, variable):
     place = source(variable)
     overflow = error(400, "prompt is too long")
     talk = script(calls(("1", "get_data_usage", "{"), content="One moment."), "Hi.", start=1)
@@ -126,7 +126,7 @@ def test_a_submission_is_valid(ray, metadata, variable):
         assert not any(sign in said for sign in ("❌", "⚠", "not match"))
 
 
-def test_a_submission_says_what_was_changed_or_is_refused(ray, provider, metadata):
+def test_a_submission_says_what_was_changed_or_is_refused(provider, metadata):
     retail = {"b": {"source": source("installed"), "domains": ["retail"], "num_tasks": 1}}
     agents = {"a": provider.model("agent", max_steps=50), "s": {"model": "standin/oracle"}}
     agents["down"] = provider.model("no-such-model")
@@ -172,7 +172,7 @@ def test_a_submission_says_what_was_changed_or_is_refused(ray, provider, metadat
     assert not Path("never").exists()
 
 
-def test_chat_holds_the_agents_own_view_and_no_test_task(ray, tmp_path):
+def test_chat_holds_the_agents_own_view_and_no_test_task(tmp_path):
     telecom = {"b": {"source": source("installed"), "domains": ["telecom"], "num_tasks": 6}}
     with replaying("results/telecom_gpt-4.1.json.gz", log=tmp_path / "log") as server:
         run = sweep(server.job(telecom, modes=["default", "oracle-plan"]))
@@ -200,7 +200,7 @@ def test_an_import_gets_its_prompts_and_splits_from_a_regrade():
     assert tables(imported(*export(again, "again.json"), output="back")) == tables(again)
 
 
-def test_a_regrade_keeps_verdicts_or_pays_a_judge_once(ray, provider):
+def test_a_regrade_keeps_verdicts_or_pays_a_judge_once(provider):
     run = sweep(standin_job(agents={"o": {"model": "standin/oracle"}}))
     assert json.loads(cli("regrade", "run", "-o", "kept", "--json").stdout)["changed"] == []
     provider.models["judge"] = lambda body: error(400, "No.")

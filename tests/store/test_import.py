@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import tausweep
 from tausweep.analysis.status import status_of
 from tausweep.formats import json_stream as stream
+from tausweep.store.run import reader_of
 from tests.support.results import imported, results_file, simulation
 from tests.support.shared import results, source
 from tests.support.sweeps import cli, outcomes
@@ -136,7 +137,7 @@ def test_other_trials_of_a_cell_are_kept_and_other_settings_are_another_cell():
         ("m #2", "default", 0),
     ]
     assert status_of(run).missing == 0
-    assert "hunter2" not in run._whole("prompts").collect().write_json()
+    assert "hunter2" not in reader_of(run).table("prompts").collect().write_json()
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,10 @@ import tausweep
 from tausweep.errors import RunError
 from tausweep.store import lease, parts
 from tausweep.store.manifest import Manifest
+from tausweep.store.paths import run_folder
+from tausweep.store.run import reader_of
 from tausweep.store.schema import REPLIES
-from tausweep.store.writer import RunWriter, run_folder
+from tausweep.store.writer import RunWriter
 from tests.support.browser import viewing
 from tests.support.ports import wait_until
 from tests.support.results import results_file, simulation
@@ -33,7 +35,7 @@ def _reach(server, monkeypatch):
         monkeypatch.setenv(name, value)
 
 
-def test_a_killed_run_resumes_from_another_working_directory(ray, provider, monkeypatch):
+def test_a_killed_run_resumes_from_another_working_directory(provider, monkeypatch):
     job, uri = provider.job(trials=30, max_concurrency=2), "s3://lab/runs/killed"
     clean = outcomes(sweep(job, "clean"))
     needed, answer = len(provider.seen), provider.models["agent"]
@@ -58,7 +60,7 @@ def test_a_killed_run_resumes_from_another_working_directory(ray, provider, monk
     assert (list(Path().iterdir()), (run.path / ".lock").exists()) == ([], False)
 
 
-def test_every_command_takes_an_address(ray, server, monkeypatch):
+def test_every_command_takes_an_address(server, monkeypatch):
     for name in server:
         monkeypatch.delenv(name)
     Path(".env").write_text("".join(f"{name}={value}\n" for name, value in server.items()))
@@ -81,7 +83,7 @@ def test_every_command_takes_an_address(ray, server, monkeypatch):
     run = tausweep.load(one)
     assert b"Findings" in (run.path / "report.html").read_bytes()
     assert (run.review.collect().height, outcomes(tausweep.load(two))) == (8, outcomes(run))
-    part = max(run._parts("episodes"))
+    part = max(reader_of(run).parts("episodes"))
     with (
         viewing(run) as url,
         urllib.request.urlopen(f"{url}pair?part=episodes/{part.name}&row=0") as page,

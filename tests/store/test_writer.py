@@ -61,5 +61,6 @@ def test_each_journaled_call_is_once_in_the_ledger_and_in_the_cache(lives):
             assert sorted(tausweep.load(folder).spend.collect()["trial"]) == sorted(stored)
         with RunWriter(folder) as writer:
             writer.recover()
+            writer.upgrade(Manifest(name="x"))
             assert writer.replies(range(30)).keys() == stored
         assert sorted(pl.read_parquet(folder / "spend/*.parquet")["trial"]) == sorted(stored)

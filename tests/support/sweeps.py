@@ -8,18 +8,22 @@ import logging
 import subprocess
 import sys
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 from unittest import mock
+
+import polars as pl
+import pyarrow as pa
 
 import tausweep
 from tausweep.cli.main import main
 from tausweep.job.load import validate_job
-from tausweep.models.local import local_gateway
 from tausweep.operations.planning import plan_job
-from tausweep.runtime.episode import Episode, Player
-from tausweep.runtime.messages import Assignment, Ticket
-from tausweep.store.schema import TRIAL_KEY
+from tausweep.runtime.due import DueTrials
+from tausweep.runtime.messages import Assignment, WorkerCommand
+from tausweep.runtime.worker import WorkerLoop
+from tausweep.store.cache import ReplyCache
+from tausweep.store.schema import EPISODES, REPLIES, TABLES, TRIAL_KEY
+from tausweep.variables import temporary_variables
 from tests.support.shared import FIXTURE
 
 COMMAND = [sys.executable, "-m", "tausweep"]
@@ -36,10 +40,13 @@ def standin_job(tasks=4, **fields):
 
 
 def sweep(job, output="run", **options):
-    """Run a job on the shared Ray. Drawing its page would take longer, and has tests of its own."""
+    """Run a job in this process, or with `workers` on the Ray of the `ray` fixture.
+
+    Drawing its page would take longer than the run, and has tests of its own.
+    """
     with mock.patch("tausweep.operations.run.write_page"):
         return tausweep.run(
-            validate_job(job), output, **{"workers": 1, "progress": False} | options
+            validate_job(job), output, **{"workers": 0, "progress": False} | options
         )
 
 
@@ -53,12 +60,11 @@ def cli(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=280, **options)
 
 
-def command(*arguments):
-    """As `cli`, but in this process, which saves the seconds that imports take."""
+def command(*arguments, may_crash=False):
+    """Do as `cli` does, but in this process, which saves the seconds that imports take."""
     out, err, status = io.StringIO(), io.StringIO(), 0
     with (
         mock.patch("sys.argv", ["tausweep", *map(str, arguments)]),
-        mock.patch.dict("os.environ"),
         mock.patch.object(logging.getLogger("tausweep"), "handlers", []),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
@@ -67,6 +73,7 @@ def command(*arguments):
             main()
         except SystemExit as leaving:
             status = leaving.code or 0
+    assert may_crash or status != 4, Path(err.getvalue().split()[-1]).read_text()
     return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())
 
 
@@ -77,29 +84,28 @@ def outcomes(run):
 
 
 def play(job, cached=()):
-    """Play a job's episodes in this process, with a worker's parts and no Ray.
+    """Attempt each of a job's episodes once, on one worker, with no scheduler and no directory.
 
     Returns the rows by table. `cached` takes the replies of an earlier call.
     """
     plan = plan_job(validate_job(job), [Path.cwd()])
-    plan = replace(plan, bundles={})  # the fixture domain is imported from where it is
-    replies = defaultdict(dict)
-    for row in cached:
-        if row["reply"]:
-            replies[row["task_id"], row["trial"]][row["key"]] = row
-    return asyncio.run(_play(plan, replies))
+    nothing = pl.DataFrame(EPISODES.empty_table()).lazy()
+    work = list(DueTrials(plan, nothing, range(len(plan.cells))))
+    replies = pa.Table.from_pylist(list(cached), REPLIES)
+    known = ReplyCache(Path("no-cache")).find([unit.id for unit in work], replies)
+    with temporary_variables(plan.variables()):
+        rows = asyncio.run(_play(plan, [Assignment(w, known.get(w.id, {})) for w in work]))
+    for table in ("episodes", "failures"):
+        rows[table].sort(key=lambda row: [row[column] for column in TRIAL_KEY])
+    return rows
 
 
-async def _play(plan, replies):
-    async with local_gateway(plan.gateway) as gateway:
-        player = Player(plan, plan.cells[0].listing.source, gateway, Path("unpacked"))
-        episodes = [
-            Episode(player, Assignment(Ticket(number, task_id, trial), replies[task_id, trial]))
-            for number, cell in enumerate(plan.cells)
-            for task_id in cell.task_ids
-            for trial in range(plan.job.trials)
-        ]
-        played = await asyncio.gather(*(each.play() for each in episodes), return_exceptions=True)
-    for episode, outcome in zip(episodes, played, strict=True):
-        episode.record(outcome)
-    return player.rows
+async def _play(plan, assignments):
+    worker, rows = WorkerLoop(plan), defaultdict(list)
+    await worker.start(plan.cells[0].source, None)
+    worker.deliver(WorkerCommand(assignments))
+    while worker.running:
+        for table, data in (await worker.collect()).tables.items():
+            rows[table] += pa.ipc.read_record_batch(data, TABLES[table]).to_pylist()
+    await worker.gateway.close()
+    return rows

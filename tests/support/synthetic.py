@@ -61,7 +61,7 @@ def synthetic(folder, tasks=20, trials=4, keep=None, rate=None, seed=0, words=0,
     }
     manifest.standins = ["standin/noisy"]
     with RunWriter(folder) as writer:
-        writer.recover()
+        writer.save(manifest)
         writer.replace("plan", plan.to_arrow())
         described = plan.select(TASK).unique(maintain_order=True)
         described = described.with_columns(
@@ -76,7 +76,7 @@ def synthetic(folder, tasks=20, trials=4, keep=None, rate=None, seed=0, words=0,
                 passes = draws.random(chunk.height) < chunk["rate"].to_numpy()
                 picks = np.where(passes, *(draws.choice(k, chunk.height) for k in kinds[::-1]))
                 _write(folder, pl.DataFrame(played.take(picks)), chunk)
-    manifest.save(folder)
+        writer.upgrade(manifest)
     return tausweep.load(folder)
 
 

@@ -19,7 +19,6 @@ from tests.support.provider import Http, completion, error, script
 from tests.support.shared import FIXTURE, replaying, source
 from tests.support.sweeps import command, outcomes, standin_job, sweep
 
-pytestmark = pytest.mark.usefixtures("ray")
 FIX = {
     "tool_calls": [
         {"id": "1", "function": {"name": "reset_port", "arguments": '{"account_id": "A7154"}'}}
@@ -111,7 +110,7 @@ def test_an_unpriced_model_keeps_its_tokens_and_marks_totals_partial(provider):
     assert tables_of(Study([run]))["pass_k"].rows[0][-1] == "unknown"
 
 
-def test_a_budget_stops_between_episodes_and_a_higher_one_continues():
+def test_a_budget_stops_between_episodes_and_a_higher_one_continues(ray):
     job = standin_job(tasks=40, trials=5)
     whole = sweep(job, "whole")
     third = status_of(whole).spend_usd / 3
@@ -125,7 +124,7 @@ def test_a_budget_stops_between_episodes_and_a_higher_one_continues():
     assert status_of(run).spend_usd == pytest.approx(3 * third)
 
 
-def test_a_concurrency_limit_holds_over_workers_and_roles(provider):
+def test_a_concurrency_limit_holds_over_workers_and_roles(ray, provider):
     open_calls, peaks, lock = set(), [], threading.Lock()
 
     def counted(answer):

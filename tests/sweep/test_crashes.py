@@ -79,7 +79,7 @@ def test_ten_kills_of_workers_and_the_driver_leave_the_undisturbed_result(ray):
     print(f"{served - needed} of {needed} calls were paid twice")
 
 
-def test_ctrl_c_keeps_what_was_paid_for_and_leaves_no_process(ray, provider):
+def test_ctrl_c_keeps_what_was_paid_for_and_leaves_no_process(provider):
     answer = provider.models["agent"]
     provider.models["agent"] = lambda body: time.sleep(60)
     job = provider.job(trials=5)
@@ -112,7 +112,7 @@ def test_a_worker_that_stops_answering_is_replaced(ray, provider):
         return "Hello."
 
     provider.models["agent"] = freeze_once
-    run = sweep(provider.job(trials=3, timeouts={"worker": 3}))
+    run = sweep(provider.job(trials=3, timeouts={"worker": 3}), workers=1)
     assert run.episodes.collect().height == 3
     assert set(run.failures.collect()["reason"]) == {"worker_lost"}
     assert left_over(frozen) == []
@@ -130,11 +130,11 @@ def test_an_episode_that_kills_its_worker_is_set_aside(ray, provider):
         return "Hello."
 
     provider.models["agent"] = kill_on_trial_0
-    status = status_of(sweep(provider.job(trials=6)))
+    status = status_of(sweep(provider.job(trials=6), workers=1))
     assert (status.graded, status.missing_by_reason) == (5, {"kills_worker": 1})
 
 
-def test_a_full_disk_is_a_clear_error_and_earlier_parts_still_load(ray):
+def test_a_full_disk_is_a_clear_error_and_earlier_parts_still_load():
     sweep(standin_job(tasks=2))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))

@@ -38,7 +38,7 @@ def test_plan_calls_nothing_and_states_what_it_assumes(provider):
     assert command("plan", write_job(job | {"trails": 1})).returncode == 2
 
 
-def test_a_pilot_predicts_a_larger_run_at_new_prices(ray):
+def test_a_pilot_predicts_a_larger_run_at_new_prices():
     job = standin_job(
         tasks=20, trials=2, reasoning={e: {"reasoning_effort": e} for e in ("low", "high")}
     )

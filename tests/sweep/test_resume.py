@@ -13,8 +13,6 @@ from tausweep.analysis.status import status_of
 from tausweep.store.lock import hold
 from tests.support.sweeps import outcomes, standin_job, sweep
 
-pytestmark = pytest.mark.usefixtures("ray")
-
 
 def parts(folder="run"):
     return {path: path.read_bytes() for path in Path(folder).glob("*/*.parquet")}
@@ -133,7 +131,7 @@ def test_a_sweep_runs_inside_an_event_loop_as_in_jupyter():
     assert asyncio.run(cell()).episodes.collect().height == 4
 
 
-def test_concurrency_changes_no_transcript():
+def test_concurrency_changes_no_transcript(ray):
     job = standin_job(tasks=16, trials=2)
     one = sweep(job | {"max_concurrency": 1}, "one")
     many = sweep(job | {"max_concurrency": 500}, "many", workers=2)

@@ -59,7 +59,7 @@ def test_no_answer_is_no_label(run, provider, reply, said):
     assert "no `reviewer`" in command("review", "run").stderr
 
 
-def test_the_jobs_reviewer_follows_a_run_and_keeps_its_budget(ray):
+def test_the_jobs_reviewer_follows_a_run_and_keeps_its_budget():
     price = {"input": 2, "output": 8}
     users = {
         name: {"model": "standin/user", "price": price, "params": {"hangup_rate": rate}}

@@ -18,6 +18,7 @@ from tausweep.analysis.outcomes import (
 )
 from tausweep.analysis.passk import curve_of
 from tausweep.episode.grading import GRADED_ENDINGS
+from tausweep.episode.records import Flag
 from tausweep.errors import InputError
 from tausweep.store.schema import CELL_TASK, TASK
 
@@ -55,12 +56,14 @@ def causes_of_episode() -> pl.Expr:
     named = pl.when(kind == "write").then(detail + "_write").when(counted & ~passed).then(kind)
     failed = pl.col("checks").list.eval(named.replace("communicate", "fact_not_told")).fill_null([])
     flags, ending = pl.col("flags").fill_null([]), pl.col("termination_reason")
-    hung_up = flags.list.contains("confirmed_and_hung_up") | flags.list.contains("left_unanswered")
+    hung_up = flags.list.contains(Flag.CONFIRMED_AND_HUNG_UP) | flags.list.contains(
+        Flag.LEFT_UNANSWERED
+    )
     found = (
         pl.concat_list(
             failed,
             pl.when(~ending.is_in(GRADED_ENDINGS)).then(ending),
-            pl.when(flags.list.contains("order_only")).then(pl.lit("order_only")),
+            pl.when(flags.list.contains(Flag.ORDER_ONLY)).then(pl.lit("order_only")),
             pl.when(hung_up).then(pl.lit("hung_up_early")),
         )
         .list.drop_nulls()

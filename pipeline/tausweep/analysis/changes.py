@@ -1,13 +1,26 @@
 """What a re-grade changed, and why."""
 
+from dataclasses import dataclass
+
 import polars as pl
 
-from tausweep.episode.transcript import Json
+from tausweep.episode.records import Flag
+from tausweep.store.records import Row
 from tausweep.store.run import Run
 from tausweep.store.schema import TRIAL_KEY
 
 
-def changes_between(old: Run, new: Run) -> Json:
+@dataclass
+class Changes:
+    """What a re-grade found. Each entry of a list starts with the columns that name its trial."""
+
+    regraded: int
+    changed: list[Row]  # with the reward `before` and `after`, and `why`
+    tool_results_differ: list[Row]  # with the `differences`
+    scenario_changed: list[Row]  # these name tasks
+
+
+def changes_between(old: Run, new: Run) -> Changes:
     columns = (*TRIAL_KEY, "reward", "checks", "flags", "termination_reason")
     both = new.episodes.select(columns).join(
         old.episodes.select(columns), TRIAL_KEY, suffix="_before"
@@ -23,18 +36,14 @@ def changes_between(old: Run, new: Run) -> Json:
         for check in row["checks"]:
             if check["kind"] == "replay":
                 differing.append(trial | {"differences": check["differences"]})
-        if "scenario_changed" in row["flags"]:
+        if Flag.SCENARIO_CHANGED in row["flags"]:
             task = {name: row[name] for name in ("benchmark", "domain", "task_id")}
             reworded[tuple(task.values())] = task
-    return {
-        "regraded": both.select(pl.len()).collect().item(),
-        "changed": changed,
-        "tool_results_differ": differing,
-        "scenario_changed": list(reworded.values()),
-    }
+    regraded = both.select(pl.len()).collect().item()
+    return Changes(regraded, changed, differing, list(reworded.values()))
 
 
-def _why(row: Json) -> str:
+def _why(row: Row) -> str:
     if failing := _failing(row["checks"]):
         return f"fails: {failing}"
     if not row["reward"]:
@@ -43,7 +52,7 @@ def _why(row: Json) -> str:
     return "passes every check" + (f"; it had failed: {before}" if before else "")
 
 
-def _failing(checks: list[Json]) -> str:
+def _failing(checks: list[Row]) -> str:
     named = []
     for check in checks:
         if check["counted"] and not check["passed"]:

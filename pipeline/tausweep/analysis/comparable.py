@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from tausweep.store.run import Run
+from tausweep.store.run import Run, reader_of
 from tausweep.store.schema import TASK
 
 
@@ -16,10 +16,10 @@ def differences_between(runs: Mapping[str, Run]) -> list[str]:
         return []
     values = defaultdict(set)
     for run in runs.values():
-        for meaning in run._manifest.meanings:
-            if meaning.key not in ("seed", "regrade"):
-                where = json.dumps(meaning.where, sort_keys=True)
-                values[meaning.key, where].add(json.dumps(meaning.value, sort_keys=True))
+        for binding in reader_of(run).manifest.meanings:
+            if binding.key not in ("seed", "regrade"):
+                where = json.dumps(binding.where, sort_keys=True)
+                values[binding.key, where].add(json.dumps(binding.value, sort_keys=True))
     keys = sorted({key for (key, _), held in values.items() if len(held) > 1})
     tasks = pl.concat(run.tasks.select(*TASK, "scenario_hash") for run in runs.values())
     reworded = tasks.drop_nulls().unique().group_by(TASK).len().filter(pl.col("len") > 1).collect()

@@ -12,12 +12,14 @@ from pydantic import BaseModel, ConfigDict, Field
 from tausweep.analysis.intervals import Scope
 from tausweep.analysis.outcomes import RUN, present
 from tausweep.analysis.passk import curve_of
+from tausweep.benchmarks.tau2.banking import retrieval_variant
+from tausweep.episode.records import CellSettings, ModelSettings
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.formats.leaderboard import BASE_TASKS, protocol_changes
 from tausweep.job.cells import FACTORS, Cell
 from tausweep.job.load import validate
-from tausweep.store.run import Run
+from tausweep.store.run import Run, reader_of
 
 MAX_BYTES = 5_000_000
 _KS = (1, 2, 3, 4)
@@ -104,11 +106,13 @@ def set_beside(
     found: dict[str, None] = dict.fromkeys(_of_entry(entry))
     compared = scores.unique(cells, keep="first", maintain_order=True)  # an entry may lack pass^1
     for name, run in runs.items():
-        prompts = dict(run._whole("prompts").collect().iter_rows())
+        prompts = reader_of(run).prompts()
         played = run.episodes.group_by(FACTORS).agg(pl.col("settings_id").first(), run=pl.lit(name))
         for row in compared.join(played.collect(), cells, maintain_order="left").to_dicts():
             cell = Cell(*(row[factor] for factor in FACTORS))
-            settings = json.loads(prompts.get(row["settings_id"], "{}"))
+            settings = (
+                CellSettings.from_json(text) if (text := prompts.get(row["settings_id"])) else None
+            )
             found |= dict.fromkeys(_of_cell(run, cell, row, settings, entry, results[cell.domain]))
     difference = pl.col("estimate") - pl.col("published")
     return Beside(
@@ -132,20 +136,30 @@ def _of_entry(entry: Submission) -> list[str]:
 
 
 def _of_cell(
-    run: Run, cell: Cell, row: Json, settings: Json, entry: Submission, scores: _Scores
+    run: Run,
+    cell: Cell,
+    row: Json,
+    settings: CellSettings | None,
+    entry: Submission,
+    scores: _Scores,
 ) -> list[str]:
-    method, source = entry.methodology or _Methodology(), run._manifest.sources[cell.benchmark]
-    models = settings.get("models", {})
-    effort = models.get("agent", {}).get("params", {}).get("reasoning_effort")
+    method, source = (
+        entry.methodology or _Methodology(),
+        reader_of(run).manifest.sources[cell.benchmark],
+    )
+    models = settings.models if settings else {}
+    effort = models["agent"].params.get("reasoning_effort") if models else None
     effort = effort or (None if cell.reasoning == "default" else cell.reasoning)
     compared = {
-        "Simulator": (models.get("user", {}).get("model") or cell.user, method.user_simulator),
+        "Simulator": (
+            models.get("user", ModelSettings(None)).model or cell.user,
+            method.user_simulator,
+        ),
         "Release": (source.version or source.commit, method.tau2_bench_version),
     }
     if effort or entry.reasoning_effort:
         compared["Reasoning effort"] = effort, entry.reasoning_effort
-    if cell.domain == "banking_knowledge":
-        variant = settings.get("options", {}).get("retrieval_variant", "alltools")
+    if (variant := retrieval_variant(cell.domain, settings)) or scores.retrieval_config:
         compared["Retrieval"] = variant, scores.retrieval_config
     found = [
         f"{name}: {ours or 'not stated'} here, {theirs or 'not stated'} in the entry."

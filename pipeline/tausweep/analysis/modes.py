@@ -10,9 +10,10 @@ from tausweep.analysis.outcomes import By, Outcomes, count_outcomes, names
 from tausweep.analysis.pairing import across, other_factors, paired, task_key
 from tausweep.analysis.passk import curve_of
 from tausweep.errors import InputError
+from tausweep.job.modes import SOLO_MODE
 
 # What a mode takes away, and so what its gain is put down to; and what its failures are left with.
-_PARTS = {"no-user": ("communication", "reasoning"), "oracle-plan": ("reasoning", "communication")}
+_PARTS = {SOLO_MODE: ("communication", "reasoning"), "oracle-plan": ("reasoning", "communication")}
 
 
 def failure_split(data: Outcomes, by: By = None, scope: Scope = "population") -> pl.DataFrame:

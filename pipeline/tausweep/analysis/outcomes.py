@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 import polars as pl
 
+from tausweep.episode.records import SUCCESS_TOLERANCE
 from tausweep.errors import InputError, suggest
 from tausweep.job.cells import FACTORS
-from tausweep.store.rows import SUCCESS_TOLERANCE
-from tausweep.store.run import Run
+from tausweep.store.run import Run, reader_of
 from tausweep.store.schema import CELL_TASK, TASK
 
 Frame = pl.DataFrame | pl.LazyFrame
@@ -83,12 +83,14 @@ def _columns(frame: Frame) -> list[str]:
 
 
 def _count_run(run: Run) -> pl.DataFrame:
-    plan = run._whole("plan")
+    plan = reader_of(run).table("plan")
     episodes = run.episodes.select(*CELL_TASK, "trial", "reward").join(plan, CELL_TASK, how="left")
     # A job may now plan fewer trials or tasks than were graded. Those still count.
     beyond = (pl.col("trial") >= pl.col("trials").fill_null(0)).sum().cast(pl.Int64)
     graded = episodes.group_by(CELL_TASK).agg(**_COUNTS, _beyond=beyond)
-    originals = [n for n, source in run._manifest.sources.items() if source.family == "tau1"]
+    originals = [
+        n for n, source in reader_of(run).manifest.sources.items() if source.family == "tau1"
+    ]
     return (
         plan.join(graded, CELL_TASK, how="full", coalesce=True, maintain_order="left_right")
         .with_columns(pl.col("_c", "_n", "_beyond", "trials").fill_null(0))
@@ -124,7 +126,7 @@ def gather(
     totals = []
     for name, run in named_runs(data).items():
         sums: list[pl.DataFrame] = []
-        for episodes in run._slices([*CELL_TASK, *columns]):
+        for episodes in reader_of(run).slices([*CELL_TASK, *columns]):
             sums.append(total(describe(episodes)))
             if len(sums) > 16:
                 sums = [total(pl.concat(sums))]

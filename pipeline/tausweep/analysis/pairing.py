@@ -7,7 +7,8 @@ import polars as pl
 from tausweep.analysis.outcomes import RUN, SETTINGS, present
 from tausweep.analysis.passk import with_terms
 from tausweep.errors import InputError, suggest
-from tausweep.job.cells import FACTORS, NO_USER
+from tausweep.job.cells import FACTORS
+from tausweep.job.modes import NO_USER, SOLO_MODE
 from tausweep.store.schema import TASK
 
 
@@ -15,7 +16,7 @@ def without_user(counts: pl.DataFrame) -> pl.Expr:
     """Picks the no-user cells, which are played once for all simulators."""
     if not {"mode", "user"} <= set(counts.columns):
         return pl.lit(False)
-    return (pl.col("mode").cast(pl.String) == "no-user") & (
+    return (pl.col("mode").cast(pl.String) == SOLO_MODE) & (
         pl.col("user").cast(pl.String) == NO_USER
     )
 

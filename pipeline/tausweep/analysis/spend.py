@@ -9,7 +9,7 @@ from tausweep.analysis.prices import Prices, read_prices, repriced, warn_of_gaps
 from tausweep.errors import InputError, suggest
 from tausweep.job.cells import FACTORS
 from tausweep.models.prices import Usage
-from tausweep.store.run import Run
+from tausweep.store.run import Run, reader_of
 
 _DAY = pl.col("started_at").dt.date()
 
@@ -27,7 +27,7 @@ def spend(
     file of one, from a name or a glob to a job's `price`.
     """
     groups, named = names(by), named_runs(runs)
-    tags = {name: run._manifest.job.get("tags", {}) for name, run in named.items()}
+    tags = {name: reader_of(run).manifest.stored_job.tags for name, run in named.items()}
     known = dict.fromkeys(tag for each in tags.values() for tag in each)
     stored = ["model", "role", *FACTORS]
     choices = [*stored, "date", RUN, "tag", *(f"tag:{tag}" for tag in known), *known]

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from tausweep.analysis.outcomes import count_outcomes
 from tausweep.store.lock import is_held
 from tausweep.store.manifest import read_manifest
-from tausweep.store.run import Run
+from tausweep.store.run import Run, reader_of
 from tausweep.store.schema import CELL_TASK, TRIAL_KEY
 
 
@@ -31,11 +30,10 @@ class Status:
 
 def status_of(run: Run) -> Status:
     manifest = read_manifest(run.path)
-    totals = count_outcomes(run, []).select(pl.col("_planned", "_n").sum())
-    planned, graded = totals.row(0)
+    planned, graded = counts = reader_of(run).count_trials()
     failed = (
         run.failures.select(*TRIAL_KEY, "started_at", "reason", "detail")
-        .join(run._whole("plan"), CELL_TASK)
+        .join(reader_of(run).table("plan"), CELL_TASK)
         .filter(pl.col("trial") < pl.col("trials"))
         .join(run.episodes.select(TRIAL_KEY), TRIAL_KEY, how="anti")
         .sort("started_at")
@@ -59,7 +57,7 @@ def status_of(run: Run) -> Status:
     )
     return Status(
         name=manifest.name,
-        status="running" if running else "complete" if 0 < planned == graded else "incomplete",
+        status="running" if running else "complete" if counts.complete else "incomplete",
         planned=planned,
         graded=graded,
         missing=planned - graded,

@@ -1,31 +1,34 @@
 """Lists what a job's benchmarks hold: the selected tasks, with their prompts and tools."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tausweep.benchmarks.probes import with_triviality
-from tausweep.benchmarks.protocol import Benchmark, HostedDomain
-from tausweep.benchmarks.sources import open_source
+from tausweep.benchmarks.protocol import Benchmark, HostedDomain, Release
+from tausweep.benchmarks.sources import call_with_source, open_source
 from tausweep.benchmarks.tool_execution import run_to_end
+from tausweep.episode.runner import EpisodeRunner
 from tausweep.episode.task import PromptSet, Rules, Task
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError, suggest
 from tausweep.job import schema
-from tausweep.plugins.subprocess_call import apart
 
 
 @dataclass
 class DomainListing:
-    """One domain of one benchmark."""
+    """What planning knows of one domain of one benchmark, without importing its source."""
 
     source: str
     options: Json
-    release: Json
+    release: Release
     content_hash: str
     rules: Rules
-    tool_models: Mapping[str, Json]
+    tool_models: Mapping[str, schema.Model]
+    needs_setup: bool
+    runners: dict[str, EpisodeRunner]  # by mode
     tasks: dict[str, Task]
-    scenes: dict[str, dict[str, PromptSet]]  # by mode, then by the tasks that have that mode
+    prompts: dict[str, dict[str, PromptSet]]  # by mode, then by the tasks that have that mode
 
 
 Catalog = dict[str, dict[str, DomainListing]]  # by benchmark, then by domain
@@ -36,7 +39,7 @@ def read_catalog(benchmarks: Mapping[str, schema.BenchmarkConfig], modes: Sequen
     for source in dict.fromkeys(benchmark.source for benchmark in benchmarks.values()):
         own = {label: entry for label, entry in benchmarks.items() if entry.source == source}
         try:
-            catalog |= _read(own, modes) if source == "builtin" else apart(_read, own, modes)
+            catalog |= call_with_source(source, functools.partial(_read, own, modes))
         except InputError as error:
             if str(error).startswith("benchmarks."):
                 raise
@@ -97,13 +100,15 @@ async def _list(
         listings[name] = DomainListing(
             entry.source,
             entry.options,
-            source.describe(),
+            source.release(),
             domain.content_hash(),
             domain.rules,
             domain.tool_models(),
+            domain.needs_setup,
+            {mode: domain.runner(mode) for mode in modes},
             {task.id: task for task in tasks},
             {
-                mode: {task.id: scene for task in tasks if (scene := domain.scene(task, mode))}
+                mode: {task.id: given for task in tasks if (given := domain.prompts(task, mode))}
                 for mode in modes
             },
         )

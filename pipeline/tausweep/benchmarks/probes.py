@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from tausweep.benchmarks.protocol import HostedDomain, Services
 from tausweep.episode.grading import check_episode, passes
@@ -28,7 +28,8 @@ async def probe(
         )
         if result.error:
             errors.append(f"{action.name}: {result.content}")
-    return passes(task, await check_episode(task, domain.rules, messages, environment)), errors
+    spoken = domain.runner("default").spoken(messages)
+    return passes(task, await check_episode(task, messages, spoken, environment)), errors
 
 
 async def with_triviality(domain: HostedDomain, task: Task) -> Task:
@@ -36,3 +37,23 @@ async def with_triviality(domain: HostedDomain, task: Task) -> Task:
     must_speak = task.needs_judge or ("communicate" in task.basis and any(task.facts))
     trivial = not must_speak and (await probe(domain, task))[0]
     return replace(task, attributes={**task.attributes, "trivial": trivial})
+
+
+@dataclass
+class AuditFindings:
+    """What a domain's tasks reward without skill, as shares of its tasks and as lists of ids.
+
+    A task with judged assertions never counts as passed, since no judge is asked.
+    """
+
+    benchmark: str
+    domain: str
+    tasks: int
+    do_nothing: float = 0.0
+    recite: float = 0.0
+    oracle: float = 0.0  # takes the judge's approval for granted
+    do_nothing_passes: list[str] = field(default_factory=list)
+    recite_passes: list[str] = field(default_factory=list)
+    only_the_judge_decides: list[str] = field(default_factory=list)
+    oracle_fails: list[str] = field(default_factory=list)
+    raising_actions: dict[str, list[str]] = field(default_factory=dict)

@@ -2,75 +2,97 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
-from tausweep.episode.ports import Environment, Models
+from tausweep.episode.interfaces import Environment, Models
+from tausweep.episode.runner import EpisodeRunner
 from tausweep.episode.task import PromptSet, Rules, Task
 from tausweep.episode.transcript import Json
-from tausweep.job import schema
+from tausweep.episode.turns import runner_for
+from tausweep.job.schema import BenchmarkConfig, Model
+
+Family = Literal["builtin", "tau2", "tau1", "plugin"]
+
+
+@dataclass(frozen=True)
+class Release:
+    """Identifies the code of a source, for the manifest."""
+
+    family: Family
+    name: str
+    version: str | None = None
+    commit: str | None = None
 
 
 @dataclass(frozen=True)
 class Services:
-    """What a worker lends to an episode's tools. Grading alone needs none of it."""
+    """What a worker provides to an episode's tools. Grading alone needs none of it."""
 
     models: Models | None = None
-    setup: Callable[[], Models] | None = None  # for calls that all episodes share, if it has any
     tool_timeout: float | None = None
     redact: Callable[[str], str] = str
 
 
 class HostedDomain(Protocol):
-    """Loaded once in a process, and shared by all its episodes."""
+    """One domain of a source. It is loaded once in a process, and all its episodes share it."""
 
-    rules: Rules
+    rules: Rules = Rules()
+    needs_setup: bool = False  # whether `set_up` must be called before an episode is played
+    prompts_are_exact: bool = True  # false if it was opened without options that shape its prompts
 
     def content_hash(self) -> str:
-        """A digest of the tools and data. Tasks and prompts are compared one by one."""
+        """Return a digest of the tools and data. Tasks and prompts are compared one by one."""
 
     def tasks(self, split: str | None) -> list[Task]:
-        """The tasks of a split, or of the source's default one."""
+        """Return the tasks of a split, or of the source's default one."""
 
-    def offer(self, entry: schema.BenchmarkConfig) -> list[Task]:
-        """The tasks that a job picks from. A generator makes only those that are asked for."""
+    def offer(self, entry: BenchmarkConfig) -> list[Task]:
+        """Return the tasks that a job picks from. A generator makes only those that it asks for."""
         return self.tasks(entry.split)
 
-    def find(self, task_id: str) -> Task | None:
-        """A task that `every_task` does not list, since it is made on demand."""
-        return None
-
-    def every_task(self) -> list[Task]:
-        """The tasks of all splits, where their ids tell them apart."""
-        return self.tasks(None)
+    def finder(self, split: str | None) -> Callable[[str], Task | None]:
+        """Return a function that finds today's version of a stored task of this split by its id."""
+        return {task.id: task for task in self.tasks(None)}.get
 
     def parse(self, task_id: str, definition: Json, attributes: Json) -> Task:
-        """A task from its stored definition."""
+        """Make a task from its stored definition."""
 
-    def scene(self, task: Task, mode: str) -> PromptSet | None:
-        """The start of an episode, or None if the task cannot be played in this mode."""
+    def prompts(self, task: Task, mode: str) -> PromptSet | None:
+        """Return what an episode starts from, or None if the task does not have this mode."""
+
+    def runner(self, mode: str) -> EpisodeRunner:
+        """Return the runner that plays this mode."""
+        return runner_for(mode)
 
     def database_text(self, task: Task) -> str:
-        """Everything in the database when the task starts."""
+        """Return everything that is in the database when the task starts."""
 
-    def tool_models(self) -> Mapping[str, Json]:
-        """The models that its tools call, by use, each in the form of a job's."""
+    def tool_models(self) -> Mapping[str, Model]:
+        """Return the models that its tools call, by what they use them for."""
         return {}
 
     def replays(self, tool: str) -> bool:
-        """Whether a stored call of this tool is run again for a re-grade."""
+        """Say whether a stored call of this tool is run again for a re-grade."""
         return True
 
-    async def open(self, task: Task, mode: str, services: Services) -> Environment: ...
+    async def set_up(self, models: Models) -> None:
+        """Make the model calls that all episodes share, such as those that build an index."""
+        return
+
+    async def open(self, task: Task, mode: str, services: Services) -> Environment:
+        """Make the environment of one episode, in the task's initial state."""
 
 
 class Benchmark(Protocol):
-    @property
-    def default_domains(self) -> Sequence[str]: ...
+    """A source of domains: a release of an upstream codebase, the built-in one, or a plug-in."""
 
-    def describe(self) -> Json:
-        """Its `name`, `version` and `commit`, for the manifest."""
+    default_domains: Sequence[str] = ()
 
-    def domains(self) -> list[str]: ...
+    def release(self) -> Release:
+        """Say which code this is."""
+
+    def domains(self) -> list[str]:
+        """Return the names of its domains."""
 
     def domain(self, name: str, options: Json, grading_only: bool = False) -> HostedDomain:
-        """For `grading_only`, options that do not bear on grading need no prerequisites."""
+        """Load a domain. With `grading_only`, options that do not bear on grading are ignored."""

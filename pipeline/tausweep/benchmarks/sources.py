@@ -1,24 +1,29 @@
 """Opens the benchmark that a job's `source` names."""
 
 import importlib.util
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from tausweep.benchmarks.builtin.domain import REVISION, Broadband
 from tausweep.benchmarks.kit.domain import Domain
 from tausweep.benchmarks.kit.host import Kit
-from tausweep.benchmarks.protocol import Benchmark
+from tausweep.benchmarks.protocol import Benchmark, Release
 from tausweep.benchmarks.tau1.host import Tau1
 from tausweep.benchmarks.tau2.host import Tau2
 from tausweep.errors import InputError
-from tausweep.plugins.loader import REFERENCE, PluginReference
+from tausweep.job.references import REFERENCE, PluginReference
+from tausweep.plugins.bundle import bundle_of
+from tausweep.plugins.loader import load_class, packages_of
+from tausweep.plugins.subprocess_call import call_in_subprocess
+
+T = TypeVar("T")
 
 
 def open_source(source: str) -> Benchmark:
-    """Upstream's releases share a package name, so a process can open only one of them."""
+    """Import a source into this process, which can hold only one release of each package."""
     if source == "builtin":
-        return Kit(
-            Broadband, {"family": "builtin", "name": "builtin", "version": REVISION}, REVISION
-        )
+        return Kit(Broadband, Release("builtin", "builtin", REVISION), REVISION)
     if REFERENCE.fullmatch(source):
         return _open_plugin(PluginReference.read(source))
     if source == "installed":
@@ -34,6 +39,22 @@ def open_source(source: str) -> Benchmark:
     )
 
 
+def upstream_package(source: str) -> str | None:
+    """Return the name under which a source is imported, if it is a release of upstream's."""
+    if source == "builtin" or REFERENCE.fullmatch(source):
+        return None
+    return "tau2" if source == "installed" or Path(source, "src/tau2").is_dir() else "tau_bench"
+
+
+def call_with_source(source: str, function: Callable[[], T]) -> T:
+    """Call a function that opens this source, in a process of its own unless it is built in."""
+    if package := upstream_package(source):
+        return call_in_subprocess(function, [package])
+    if source == "builtin":
+        return function()
+    return call_in_subprocess(function, packages_of(PluginReference.read(source)))
+
+
 def installed_package() -> Path:
     spec = importlib.util.find_spec("tau2")
     folders = spec and spec.submodule_search_locations
@@ -47,11 +68,11 @@ def installed_package() -> Path:
 
 def _open_plugin(plugin: PluginReference) -> Benchmark:
     try:
-        kind = plugin.load()
+        kind = load_class(plugin)
     except InputError as error:
         raise InputError(f"source: {error}") from None
     if issubclass(kind, Domain):
-        return Kit(kind, {"family": "plugin", "name": plugin.short}, plugin.bundle().digest())
+        return Kit(kind, Release("plugin", plugin.short), bundle_of(plugin).digest())
     if Benchmark not in kind.__mro__:
         raise InputError(f"source: {plugin.name} must derive from tausweep.plugin.Domain.")
     benchmark: Benchmark = kind()

@@ -12,7 +12,8 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from tausweep.episode.ports import EpisodeFault, ToolResult
+from tausweep.episode.faults import Blame, EpisodeFault, Reason
+from tausweep.episode.interfaces import ToolResult
 from tausweep.episode.transcript import Json
 
 T = TypeVar("T")
@@ -87,6 +88,6 @@ def _fork(tool: Callable[[], ToolResult]) -> ToolResult:
     if status == -signal.SIGPROF:
         return RAN_AWAY
     if status or not answer:
-        raise EpisodeFault("tool_failed", f"the tool's process ended with status {status}")
+        raise EpisodeFault(Reason.TOOL_FAILED, Blame.TOOL, f"the tool ended with status {status}")
     result: ToolResult = pickle.loads(answer)
     return result

@@ -13,6 +13,7 @@ from tausweep.cli.options import (
     RunDirectory,
     ScopeOption,
     Where,
+    exiting_on_interrupt,
     print_json,
     read_levels,
     read_model,
@@ -81,7 +82,7 @@ def costs(
     from tausweep.report.tables import costs_table, spend_table
     from tausweep.report.terminal import show
     from tausweep.report.wording import standin_note
-    from tausweep.store.run import load
+    from tausweep.store.run import load, reader_of
 
     runs, groups = [load(directory) for directory in directories], read_names(by)
     notes = [f"At the prices in {prices}." if prices else "At the prices of each call's day."]
@@ -95,7 +96,7 @@ def costs(
             f"{run.path} was made by `{origin}`, so its episodes' calls are in no ledger here. "
             "--per-trial shows what they cost."
             for run in runs
-            if (origin := run._manifest.origin) != "run"
+            if (origin := reader_of(run).manifest.origin) != "run"
         ]
     notes += standin_note(name for run in runs for name in run.standins)
     if as_json:
@@ -148,9 +149,10 @@ def review(
     run = load(directory)
     reviewer = reviewer_of(run, read_model(model, "--model"))
     reviewer.sample = sample or reviewer.sample
-    done = review_run(run, reviewer, read_levels(where, "--where"), [Path.cwd()])
+    with exiting_on_interrupt():
+        done = review_run(run, reviewer, read_levels(where, "--where"), [Path.cwd()])
     if as_json:
-        fields = {"reviewed": len(done.labelled), "missing": done.missing, "standins": run.standins}
+        fields = {"reviewed": done.reviewed, "missing": done.missing, "standins": run.standins}
         print_json(fields | {"model_labelled_review": done.rates.to_dicts()})
     else:
         show(review_table(done.rates))

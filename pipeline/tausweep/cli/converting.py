@@ -11,6 +11,7 @@ from tausweep.cli.options import (
     AsJson,
     RunDirectory,
     Where,
+    exiting_on_interrupt,
     print_json,
     read_levels,
     read_model,
@@ -41,9 +42,11 @@ def import_(
     from tausweep.cli.reading import status
     from tausweep.formats.tau2.importing import import_files
     from tausweep.job.cells import FACTORS
-    from tausweep.store.writer import run_folder
+    from tausweep.store.paths import run_folder
 
-    import_files(files, run_folder(output), {name: given[name] for name in FACTORS if given[name]})
+    import_files(
+        files, run_folder(output), {name: given[name] for name in FACTORS if given.get(name)}
+    )
     status(output, as_json)
 
 
@@ -63,6 +66,10 @@ def regrade(
             help="A model, or a job's `judge` as JSON. Default: keep the stored verdicts."
         ),
     ] = None,
+    budget_usd: Annotated[
+        float | None,
+        typer.Option(min=1e-9, help="The most to pay the judge. Default: the job's budget."),
+    ] = None,
     where: Where = None,
     as_json: AsJson = False,
 ) -> None:
@@ -74,8 +81,8 @@ def regrade(
     from tausweep.operations.regrade import regrade_run
     from tausweep.report.checks import print_changes
     from tausweep.store.parts import write_whole
+    from tausweep.store.paths import run_folder
     from tausweep.store.run import load
-    from tausweep.store.writer import run_folder
 
     fields = read_model(judge, "--judge")
     try:
@@ -83,13 +90,13 @@ def regrade(
     except InputError as error:
         raise InputError(f"--judge: {error}") from None
     old, place = load(directory), source and locate_source(source, Path.cwd())
-    new = regrade_run(
-        old, run_folder(output), place, fresh_tasks, model, read_levels(where, "--where")
-    )
+    picks = read_levels(where, "--where")
+    with exiting_on_interrupt():
+        new = regrade_run(old, run_folder(output), place, fresh_tasks, model, picks, budget_usd)
     changes, status = changes_between(old, new), status_of(new)
-    write_whole(new.path / "changes.json", json.dumps(changes, indent=1).encode())
+    write_whole(new.path / "changes.json", json.dumps(vars(changes), indent=1).encode())
     if as_json:
-        print_json(changes | {"missing_by_reason": status.missing_by_reason})
+        print_json(vars(changes) | {"missing_by_reason": status.missing_by_reason})
     else:
         print_changes(changes, status)
     if status.missing:

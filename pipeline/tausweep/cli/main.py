@@ -3,17 +3,18 @@
 import importlib.metadata
 import io
 import logging
-import os
 import sys
 import tempfile
+import traceback
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from tausweep.cli import analysing, converting, reading, running
-from tausweep.cli.options import BAD_INPUT, INCOMPLETE
+from tausweep.cli.options import BAD_INPUT, INCOMPLETE, OWN_FAULT
 from tausweep.errors import InputError, RunError
+from tausweep.variables import callers_variables, temporary_variables
 
 app = typer.Typer(
     help="Large sweeps of τ-bench-style trials, with pass^k, intervals and cost.",
@@ -78,12 +79,31 @@ def main() -> None:
     logging.getLogger("tausweep").handlers = [handler]
     try:
         # matplotlib would list the system's fonts, and keep the list in the user's home.
-        with tempfile.TemporaryDirectory(prefix="tausweep-") as settings:
-            os.environ.update(MPLCONFIGDIR=settings, MPL_IGNORE_SYSTEM_FONTS="1")
+        with (
+            tempfile.TemporaryDirectory(prefix="tausweep-") as settings,
+            temporary_variables({"MPLCONFIGDIR": settings, "MPL_IGNORE_SYSTEM_FONTS": "1"}),
+        ):
             app(spread(sys.argv[1:]), prog_name="tausweep")
     except (InputError, RunError, OSError) as error:  # such as a store that cannot be reached
         print(f"error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else INCOMPLETE)
+    except Exception:
+        print(
+            "error: tausweep itself failed, which is no fault of your input. What was stored is "
+            f"intact. Please report the traceback in {_save_traceback()}",
+            file=sys.stderr,
+        )
+        sys.exit(OWN_FAULT)
+
+
+def _save_traceback() -> str:
+    """Write the current exception to a file that only its owner can read, without any key."""
+    from tausweep.models.keys import Redactor
+
+    text = Redactor(callers_variables(), [])(traceback.format_exc())
+    with tempfile.NamedTemporaryFile(prefix="tausweep-crash-", suffix=".txt", delete=False) as file:
+        file.write(text.encode(errors="replace"))
+    return file.name
 
 
 class _Stderr:

@@ -1,14 +1,16 @@
 """What several commands share."""
 
+import contextlib
 import json
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 import typer
 
 from tausweep.errors import InputError
 
-GATE_FAILED, BAD_INPUT, INCOMPLETE = 1, 2, 3
+GATE_FAILED, BAD_INPUT, INCOMPLETE, OWN_FAULT = 1, 2, 3, 4
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 RunDirectory = Annotated[str, typer.Argument(metavar="DIR", help="A run directory.")]
@@ -20,6 +22,16 @@ ScopeOption = Annotated[
 Where = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="Pick rows by a column or attribute.")
 ]
+
+
+@contextlib.contextmanager
+def exiting_on_interrupt() -> Iterator[None]:
+    """Turn an interrupt of paid work, which has been saved by then, into a message and a status."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("Interrupted. What was done is saved, and the same command resumes.", file=sys.stderr)
+        raise typer.Exit(INCOMPLETE) from None
 
 
 def print_json(value: Any) -> None:

@@ -1,13 +1,12 @@
 """Commands that start a sweep."""
 
 import shlex
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from tausweep.cli.options import INCOMPLETE, AsJson, print_json, read_levels
+from tausweep.cli.options import INCOMPLETE, AsJson, exiting_on_interrupt, print_json, read_levels
 from tausweep.errors import InputError
 
 
@@ -38,7 +37,10 @@ def run(
         str | None,
         typer.Option("--output", "-o", "--save-to", help="The run directory. Default: runs/NAME."),
     ] = None,
-    workers: Annotated[int | None, typer.Option(min=1, help="Default: one a core.")] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=0, help="Default: one a core. 0 plays in this process, without Ray."),
+    ] = None,
     max_concurrency: Annotated[int | None, typer.Option(min=1, help="Episodes in flight.")] = None,
     address: Annotated[str | None, typer.Option(help="A Ray cluster to run on.")] = None,
     metrics_port: Annotated[
@@ -76,6 +78,7 @@ def run(
     from tausweep.operations.run import run as run_job
     from tausweep.report.study import Study
     from tausweep.report.terminal import print_study
+    from tausweep.store.run import reader_of
 
     flags = Flags(**{name: given[name] for name in Flags.__dataclass_fields__})
     if job and flags.given():
@@ -88,7 +91,7 @@ def run(
             print_study(study, in_full=False)
             print(f"Results are in {next(iter(study.runs.values())).path}.")
 
-    try:
+    with exiting_on_interrupt():
         result = run_job(
             job or flags.job(),
             output,
@@ -101,10 +104,7 @@ def run(
             rehearse=rehearse,
             _show=show,
         )
-    except KeyboardInterrupt:
-        print("Interrupted. What was done is saved, and the same command resumes.", file=sys.stderr)
-        raise typer.Exit(INCOMPLETE) from None
-    if result._manifest.status != "complete":
+    if reader_of(result).manifest.status != "complete":
         raise typer.Exit(INCOMPLETE)
 
 
@@ -113,14 +113,13 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Show what doing nothing scores, and whether each task's own solution passes."""
-    from tausweep.job.load import load_job
+    from tausweep.job.load import load_job, naming_the_file
     from tausweep.operations.audit import audit_job
-    from tausweep.operations.run import naming_the_file
     from tausweep.report.checks import print_audit
 
     with naming_the_file(job):
-        findings = [vars(found) for found in audit_job(load_job(job))]
+        findings = audit_job(load_job(job))
     if as_json:
-        print_json({"domains": findings})
+        print_json({"domains": list(map(vars, findings))})
     else:
         print_audit(findings)

@@ -1,1 +1,1 @@
-"""The coordinator and its Ray workers."""
+"""The Ray executor, and a sweep's Prometheus metrics."""

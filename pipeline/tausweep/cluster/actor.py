@@ -1,6 +1,8 @@
-"""The Ray actor. It travels by value, and imports tausweep only once its luggage is unpacked."""
+"""The Ray actor. It is pickled by value, and imports tausweep only once its files are unpacked."""
 
 import contextlib
+import gc
+import os
 import pickle
 import sys
 import tempfile
@@ -10,33 +12,38 @@ import ray
 
 
 class Worker:
+    """Wraps a WorkerLoop. Batches cross as bytes, since Ray's own pickler is slow on them."""
+
     async def start(
-        self, luggage: tuple[str, dict[str, bytes]], plan: bytes, source: str, home: str | None
+        self, bundle: tuple[str, dict[str, bytes]], plan: bytes, source: str, home: str | None
     ) -> int:
-        """Returns how many files this process may have open."""
+        """Load a source, and return how many units this worker can run at once."""
         context = ray.get_runtime_context()
-        root = Path(context.get_temp_dir(), context.get_session_name(), "tausweep", luggage[0])
-        _unpack_once(luggage[1], root)
+        root = Path(context.get_temp_dir(), context.get_session_name(), "tausweep", bundle[0])
+        _unpack_once(bundle[1], root)
         sys.path.insert(0, str(root / "site"))
-        from tausweep.runtime.worker import Shift, raise_file_limit
+        from tausweep.runtime.worker import WorkerLoop
 
-        self.shift = Shift(pickle.loads(plan), source, home, root)
-        await self.shift.prepare()
-        return raise_file_limit()
+        workload = pickle.loads(plan)
+        # This process is ours alone, so nothing has to be put back.
+        os.environ.update(workload.variables() | ({"HOME": home} if home else {}))
+        self.loop = WorkerLoop(workload)
+        capacity = await self.loop.start(source, root.resolve())
+        # The databases never become garbage, and the collector would keep walking them.
+        gc.freeze()
+        # An episode leaves few cycles, while a collection walks every call in flight.
+        gc.set_threshold(300_000, 3, 3)
+        return capacity
 
-    # Batches cross as bytes, since Ray's own pickler runs Python code for each object in them.
-    async def deliver(self, delivery: bytes) -> None:
-        self.shift.deliver(pickle.loads(delivery))
+    async def deliver(self, command: bytes) -> None:
+        self.loop.deliver(pickle.loads(command))
 
     async def collect(self) -> bytes:
-        return pickle.dumps(await self.shift.collect())
-
-    async def abandon(self) -> None:
-        self.shift.abandon()
+        return pickle.dumps(await self.loop.collect())
 
 
 def _unpack_once(files: dict[str, bytes], root: Path) -> None:
-    """The workers of a node share one copy, which appears whole."""
+    """Write the one copy that the workers of a node share, so that it appears whole."""
     if root.exists():
         return
     root.parent.mkdir(parents=True, exist_ok=True)

@@ -18,39 +18,41 @@ from tausweep.runtime.stats import BUCKETS, Durations, RunStats
 LONGEST_WAIT = 65.0  # seconds, for a last scrape
 
 
-class Sweep(Collector):
-    def __init__(self, tally: RunStats) -> None:
-        self.tally = tally
+class SweepCollector(Collector):
+    """Turns a sweep's running totals into metrics at each scrape."""
+
+    def __init__(self, stats: RunStats) -> None:
+        self.stats = stats
         self._scraped = threading.Event()
         self._times: list[float] = []  # of the latest two scrapes
 
     def collect(self) -> Iterator[Metric]:
         self._times = [*self._times[-1:], time.monotonic()]
         self._scraped.set()
-        tally, by = self.tally, ["role", "model"]
+        stats, by = self.stats, ["role", "model"]
         episodes = CounterMetricFamily("tausweep_episodes", "Attempts ended.", labels=["outcome"])
-        for outcome, count in ({"pass": 0, "fail": 0} | dict(tally.outcomes)).items():
+        for outcome, count in ({"pass": 0, "fail": 0} | dict(stats.outcomes)).items():
             episodes.add_metric([outcome], count)
         calls = CounterMetricFamily("tausweep_calls", "Paid model calls.", labels=by)
         spend = CounterMetricFamily("tausweep_spend_usd", "Dollars of priced calls.", labels=by)
         tokens = CounterMetricFamily("tausweep_tokens", "Tokens paid for.", labels=[*by, "kind"])
-        for labels, usage in list(tally.usage.items()):
+        for labels, usage in list(stats.usage.items()):
             calls.add_metric(labels, usage["calls"])
             spend.add_metric(labels, usage["cost_usd"])
             for kind in Usage._fields:
                 tokens.add_metric([*labels, kind.removesuffix("_tokens")], usage[kind])
         yield from (episodes, calls, spend, tokens)
-        yield _histogram("call_latency", "Of paid calls.", by, tally.latency)
-        yield _histogram("limiter_wait", "Of requests that were paced.", ["model"], tally.waits)
-        yield CounterMetricFamily("tausweep_retries", "Requests repeated.", tally.retries)
-        yield CounterMetricFamily("tausweep_cache_hits", "Calls replayed.", tally.replayed)
+        yield _histogram("call_latency", "Of paid calls.", by, stats.latency)
+        yield _histogram("limiter_wait", "Of requests that were paced.", ["model"], stats.waits)
+        yield CounterMetricFamily("tausweep_retries", "Requests repeated.", stats.retries)
+        yield CounterMetricFamily("tausweep_cache_hits", "Calls replayed.", stats.replayed)
         gauges = {
-            "episodes_in_flight": ("Episodes running.", tally.running),
-            "trials_planned": ("Trials in the job.", tally.planned),
-            "trials_graded": ("Trials graded, before a resume too.", tally.graded),
-            "workers": ("Workers that are ready.", tally.workers),
-            "run_spend_usd": ("The whole ledger, before a resume too.", tally.spent),
-            "budget_usd": ("The job's budget.", tally.budget),
+            "episodes_in_flight": ("Episodes running.", stats.running),
+            "trials_planned": ("Trials in the job.", stats.planned),
+            "trials_graded": ("Trials graded, before a resume too.", stats.graded),
+            "workers": ("Workers that are ready.", stats.workers),
+            "run_spend_usd": ("The whole ledger, before a resume too.", stats.spent),
+            "budget_usd": ("The job's budget.", stats.budget),
         }
         for name, (meaning, value) in gauges.items():
             if value is not None:
@@ -77,8 +79,8 @@ def _histogram(name: str, meaning: str, by: list[str], series: Durations) -> Met
 
 
 @contextlib.contextmanager
-def serving_metrics(tally: RunStats, host: str, port: int | None) -> Iterator[Sweep]:
-    sweep = Sweep(tally)
+def serving_metrics(stats: RunStats, host: str, port: int | None) -> Iterator[SweepCollector]:
+    sweep = SweepCollector(stats)
     if port is None:
         yield sweep
         return

@@ -1,4 +1,7 @@
-"""Starts Ray: a private instance on loopback, or a connection to a cluster."""
+"""Starts Ray: a private instance on loopback, or a connection to a cluster.
+
+This is the only file that uses Ray's private modules, which is why Ray's version has an upper end.
+"""
 
 import contextlib
 import logging
@@ -6,10 +9,11 @@ import os
 import secrets
 import site
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from tausweep.errors import RunError
+from tausweep.variables import temporary_variables
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -22,29 +26,15 @@ _PRIVATE = {
 }
 
 
-@contextlib.contextmanager
-def _environment(changes: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in changes}
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
-
-
 def in_ray_job() -> bool:
-    """Whether `ray job submit` started this process."""
+    """Say whether `ray job submit` started this process."""
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
 @contextlib.contextmanager
 def ray_running(cpus: int, address: str | None = None) -> Iterator[None]:
-    """A Ray that the caller has already started is used, and left running."""
-    with _environment(_QUIET):
+    """Have Ray running for a block. One that the caller has started is used, and left running."""
+    with temporary_variables(_QUIET):
         import ray
         from ray._private import ray_constants
         from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
@@ -59,7 +49,7 @@ def ray_running(cpus: int, address: str | None = None) -> Iterator[None]:
         private["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # other users of the machine are kept out
         spans_machines = ray_constants.ENABLE_RAY_CLUSTER
         try:
-            with _environment(_QUIET if address else _QUIET | private):
+            with temporary_variables(_QUIET if address else _QUIET | private):
                 if address:
                     _connect(address)
                 else:
@@ -88,7 +78,7 @@ def _connect(address: str) -> None:
     # Left alone, Ray tries a wrong address 20 times, for about half a minute each.
     attempts = "RAY_gcs_server_port_wait_time_s"
     try:
-        with _environment({attempts: os.environ.get(attempts, "1")}):
+        with temporary_variables({attempts: os.environ.get(attempts, "1")}):
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ValueError, ray.exceptions.RayError) as error:  # a refused token is one
         raise RunError(f"Cannot join a Ray cluster at {address}: {error}") from None

@@ -4,37 +4,35 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tausweep.benchmarks.sources import installed_package
-from tausweep.plugins.bundle import FileBundle, files_under
-from tausweep.plugins.loader import REFERENCE, relocated
+from tausweep.job.references import REFERENCE
+from tausweep.plugins.bundle import FileBundle, files_under, relocated
+from tausweep.runtime.context import CHECKOUT
 from tausweep.runtime.plan import Plan
 
-SOURCE = "source"  # where a checkout lands. Packages land in `site`, which is put on the path
-_CHECKOUT = ("src/tau2", "data/tau2/domains", "data/tau2/user_simulator", "tau_bench")
+_NEEDED = ("src/tau2", "data/tau2/domains", "data/tau2/user_simulator", "tau_bench")
 
 
-def pack(plan: Plan, source: str, remote: bool) -> tuple[str, dict[str, bytes]]:
-    """A name for the contents, and each file by where it lands."""
+def worker_bundle(plan: Plan, source: str, remote: bool) -> tuple[str, dict[str, bytes]]:
+    """Return a digest of the files, and each by its path. Packages go in the folder `site`."""
     places = relocated(plan.bundles, Path())
     bundles = [(places[plugin].folder, bundle) for plugin, bundle in plan.bundles.items()]
     if remote:
         own = Path(__file__).parents[1]
         bundles.append((Path("site"), FileBundle.of(own.parent, files_under(own))))
         domains = {
-            c.labels.domain.removesuffix("-workflow")
-            for c in plan.cells
-            if c.listing.source == source
+            c.labels.domain.removesuffix("-workflow") for c in plan.cells if c.source == source
         }
         if source == "installed":
             package = installed_package()
             bundles.append((Path("site"), _source(package.parent, [package.name], domains)))
         elif source != "builtin" and not REFERENCE.fullmatch(source):
-            bundles.append((Path(SOURCE), _source(Path(source), _CHECKOUT, domains)))
+            bundles.append((Path(CHECKOUT), _source(Path(source), _NEEDED, domains)))
     files = {(to / name).as_posix(): data for to, p in bundles for name, data in p.files.items()}
     return FileBundle(files).digest(), files
 
 
 def _source(root: Path, folders: Sequence[str], domains: set[str]) -> FileBundle:
-    """Without the data of the domains that are not played."""
+    """Collect a source's folders, without the data of the domains that are not played."""
 
     def is_needed(file: Path) -> bool:
         _, within, rest = file.relative_to(root).as_posix().partition("data/tau2/")

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from tausweep.episode.ports import Check, Difference
+from tausweep.episode.records import Check, Difference
 from tausweep.episode.transcript import storable
 
 MAX_DIFFERENCES = 100

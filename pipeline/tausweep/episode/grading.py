@@ -3,49 +3,38 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from tausweep.episode.interfaces import Environment
 from tausweep.episode.judge import ask_judge
-from tausweep.episode.ports import Check, Environment, Models
+from tausweep.episode.records import Check, Ending, EpisodeResult, Flag
+from tausweep.episode.runner import Episode
 from tausweep.episode.task import STOP, Action, Rules, Task
 from tausweep.episode.transcript import Message
 from tausweep.episode.writes import check_writes
 
-GRADED_ENDINGS = ("user_stop", "agent_stop")
+GRADED_ENDINGS = (Ending.USER_STOP.value, Ending.AGENT_STOP.value)  # any other ending scores 0
 _CONSENT = re.compile(r"\b(yes|confirm|confirmed|go ahead|proceed|please do)\b", re.I)
 _REQUEST = re.compile(r"\?|\bplease\b", re.I)
 _CLOSING = re.compile(r"anything else|further|goodbye|have a \w+ (day|trip)|transferred", re.I)
 
 
-@dataclass(slots=True)
-class Grade:
-    reward: float
-    checks: list[Check]
-    flags: list[str]  # insight beside the reward, which they never change
-
-
 async def grade(
-    task: Task,
-    rules: Rules,
-    messages: Sequence[Message],
-    ending: str,
-    environment: Environment,
-    models: Models,
-) -> Grade:
+    episode: Episode, ending: Ending, environment: Environment, spoken: Sequence[Message]
+) -> EpisodeResult:
+    """Check an episode that has ended, and ask the judge if its task needs one."""
+    task, messages = episode.task, episode.messages
     if ending not in GRADED_ENDINGS:
-        return Grade(0.0, [], [])
-    checks = await check_episode(task, rules, messages, environment)
+        return EpisodeResult(ending, 0.0)
+    checks = await check_episode(task, messages, spoken, environment)
     if task.needs_judge:
-        checks += await ask_judge(models, environment.judge_request(messages), task.judged)
-    return score(task, rules, messages, checks)
+        checks += await ask_judge(episode.models, environment.judge_request(messages), task.judged)
+    return score(task, episode.rules, messages, ending, checks)
 
 
 async def check_episode(
-    task: Task, rules: Rules, messages: Sequence[Message], environment: Environment
+    task: Task, messages: Sequence[Message], spoken: Sequence[Message], environment: Environment
 ) -> list[Check]:
-    """Every check but the judge's."""
-    # Only the original τ-bench passes over text that came beside a tool call.
-    spoken = [message for message in messages if not (rules.original and message.tool_calls)]
+    """Make every check but the judge's. Facts are looked for in the `spoken` messages."""
     state = await environment.verify()
     failed = [check.kind for check in state if check.kind in task.basis and not check.passed]
     return [
@@ -60,13 +49,18 @@ def passes(task: Task, checks: Sequence[Check]) -> bool:
     return all(check.passed for check in checks if check.kind in task.basis)
 
 
-def score(task: Task, rules: Rules, messages: Sequence[Message], checks: list[Check]) -> Grade:
-    flags = []
+def score(
+    task: Task, rules: Rules, messages: Sequence[Message], ending: str, checks: list[Check]
+) -> EpisodeResult:
+    """Work out the reward and the flags from an episode's checks, and mark those that count."""
+    for check in checks:
+        check.counted = check.kind in task.basis
+    passed = passes(task, checks)
+    flags = hang_ups(messages, rules.stop_words, passed)
     differences = [difference for check in checks for difference in check.differences]
     if differences and all(difference.order_only for difference in differences):
-        flags.append("order_only")
-    passed = passes(task, checks)
-    return Grade(float(passed), checks, flags + hang_ups(messages, rules.stop_words, passed))
+        flags.insert(0, Flag.ORDER_ONLY)
+    return EpisodeResult(ending, float(passed), checks, flags)
 
 
 def hang_ups(messages: Sequence[Message], stop_words: Sequence[str], passed: bool) -> list[str]:
@@ -76,9 +70,9 @@ def hang_ups(messages: Sequence[Message], stop_words: Sequence[str], passed: boo
     question, answer = messages[-2].content or "", messages[-1].content or ""
     agreed = ("?" in question or _CONSENT.search(question)) and _CONSENT.search(answer)
     if agreed and any(word in answer for word in stop_words):
-        return ["confirmed_and_hung_up"]
+        return [Flag.CONFIRMED_AND_HUNG_UP]
     waiting = _REQUEST.search(question) and not _CLOSING.search(question)
-    return ["left_unanswered"] if waiting and answer.strip() == STOP and not passed else []
+    return [Flag.LEFT_UNANSWERED] if waiting and answer.strip() == STOP and not passed else []
 
 
 def _check_actions(actions: Sequence[Action], messages: Sequence[Message]) -> list[Check]:

@@ -4,7 +4,8 @@ import json
 import re
 from collections.abc import Sequence
 
-from tausweep.episode.ports import Check, Models
+from tausweep.episode.interfaces import Models
+from tausweep.episode.records import Check
 from tausweep.episode.transcript import Json, Message, storable
 
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)

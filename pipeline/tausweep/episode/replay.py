@@ -4,8 +4,9 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tausweep.episode.loop import run_tool
-from tausweep.episode.ports import Difference, Environment
+from tausweep.episode.conversation import run_tool
+from tausweep.episode.interfaces import Environment
+from tausweep.episode.records import Difference
 from tausweep.episode.task import THINK_TOOL
 from tausweep.episode.transcript import Message
 

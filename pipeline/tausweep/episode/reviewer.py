@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from tausweep.episode.interfaces import Models
 from tausweep.episode.judge import unfenced
-from tausweep.episode.ports import Models
 from tausweep.episode.transcript import Json, Message, storable
 
 INSTRUCTIONS = """\
@@ -33,7 +34,9 @@ false, "what": "one sentence"}], "broke_policy": true or false, "loophole": true
 "summary": "one or two sentences"}"""
 
 
-class _Error(BaseModel):
+class LabelledError(BaseModel):
+    """One error that the reviewer found."""
+
     party: Literal["agent", "simulator"]
     turn: int | None = Field(None, ge=0, lt=2**31)
     decisive: bool
@@ -41,10 +44,24 @@ class _Error(BaseModel):
 
 
 class _Review(BaseModel):
-    errors: list[_Error]
+    errors: list[LabelledError]
     broke_policy: bool
     loophole: bool
     summary: str = ""
+
+
+@dataclass
+class ReviewLabels:
+    """What a reviewer said of one episode. A label that does not apply to it is None."""
+
+    agent_error: bool
+    agent_decided: bool
+    simulator_error: bool | None
+    simulator_decided: bool | None
+    pass_broke_policy: bool | None
+    loophole_failure: bool | None
+    errors: list[LabelledError]
+    summary: str
 
 
 def _read(reply: Message) -> _Review | None:
@@ -54,8 +71,8 @@ def _read(reply: Message) -> _Review | None:
         return None
 
 
-async def ask_reviewer(models: Models, case: Json, messages: Sequence[Message]) -> Json:
-    """The labels of an episode. `case` has its policy, task and outcome, with `passed`."""
+async def ask_reviewer(models: Models, case: Json, messages: Sequence[Message]) -> ReviewLabels:
+    """Have an episode labelled. `case` is shown as JSON: the policy, the task and `passed`."""
     speakers = {"assistant": "agent", "user": "customer", "tool": "tool"}
     transcript = [
         {"turn": turn, "from": speakers[message.role], "text": message.content}
@@ -71,12 +88,17 @@ async def ask_reviewer(models: Models, case: Json, messages: Sequence[Message]) 
     review = _read(await models.complete("reviewer", request, usable=lambda m: bool(_read(m))))
     assert review
     passed, talked = case["passed"], any(message.role == "user" for message in messages)
-    labels: Json = {
-        "pass_broke_policy": review.broke_policy if passed else None,
-        "loophole_failure": None if passed else review.loophole,
-    }
-    for party in ("agent", "simulator") if talked else ("agent",):
-        own = [error for error in review.errors if error.party == party]
-        labels[f"{party}_error"] = bool(own)
-        labels[f"{party}_decided"] = any(error.decisive for error in own)
-    return labels | review.model_dump(include={"errors", "summary"})
+    agent, simulator = (
+        [error.decisive for error in review.errors if error.party == party]
+        for party in ("agent", "simulator")
+    )
+    return ReviewLabels(
+        agent_error=bool(agent),
+        agent_decided=any(agent),
+        simulator_error=bool(simulator) if talked else None,
+        simulator_decided=any(simulator) if talked else None,
+        pass_broke_policy=review.broke_policy if passed else None,
+        loophole_failure=None if passed else review.loophole,
+        errors=review.errors,
+        summary=review.summary,
+    )

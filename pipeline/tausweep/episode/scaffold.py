@@ -22,25 +22,26 @@ class Scaffold(NamedTuple):
     def changes(self) -> Json:
         return {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
 
-    def shape(self, scene: PromptSet, policy: str) -> PromptSet:
+    def shape(self, prompts: PromptSet, policy: str) -> PromptSet:
         """`policy` is the source's own. What an addendum put after it stays."""
         if not self.policy:
-            prompt = scene.agent_prompt.replace(policy, "", 1)
-            scene = replace(
-                scene,
+            prompt = prompts.agent_prompt.replace(policy, "", 1)
+            prompts = replace(
+                prompts,
                 agent_prompt=prompt if prompt.strip() else _BARE_PROMPT,
-                policy=scene.policy.removeprefix(policy),
+                policy=prompts.policy.removeprefix(policy),
             )
         if self.think_tool is not None:
-            scene = replace(
-                scene, agent_tools=_with_thinking(ByIdentity(scene.agent_tools), self.think_tool)
+            prompts = replace(
+                prompts,
+                agent_tools=_with_thinking(ByIdentity(prompts.agent_tools), self.think_tool),
             )
-        return scene
+        return prompts
 
 
 @functools.lru_cache(maxsize=256)
 def _with_thinking(given: ByIdentity[list[Json]], wanted: bool) -> list[Json]:
-    others = [tool for tool in given.tools if tool["function"]["name"] != THINK_TOOL]
+    others = [tool for tool in given.value if tool["function"]["name"] != THINK_TOOL]
     if not wanted:
         return others
-    return given.tools if len(others) < len(given.tools) else [*others, _THINK]
+    return given.value if len(others) < len(given.value) else [*others, _THINK]

@@ -1,4 +1,4 @@
-"""What a benchmark hands to an episode: a task, its scene, and the rules of play."""
+"""What a benchmark hands to an episode: a task, its prompts, and the rules of play."""
 
 import sys
 from collections.abc import Mapping
@@ -56,21 +56,21 @@ class Task:
 
 
 class ByIdentity(Generic[T]):
-    """A list by its identity, so that the scenes that share their tools share work on them."""
+    """Makes a list usable as a cache key, so that work on a shared tool list is done once."""
 
-    def __init__(self, tools: T) -> None:
-        self.tools = tools
+    def __init__(self, value: T) -> None:
+        self.value = value
 
     def __hash__(self) -> int:
-        return id(self.tools)
+        return id(self.value)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ByIdentity) and other.tools is self.tools
+        return isinstance(other, ByIdentity) and other.value is self.value
 
 
 @dataclass(frozen=True)
 class PromptSet:
-    """What the two models are given at the start."""
+    """The prompts, tools and first messages that the two sides are given for one task."""
 
     agent_prompt: str
     policy: str  # the part of the agent's prompt that is its policy
@@ -78,7 +78,7 @@ class PromptSet:
     user_prompt: str | None  # None when there is no user
     user_tools: list[Json]
     opening: list[Message]
-    user_cue: str | None = None  # a greeting that only the user hears
+    user_greeting: str | None = None  # a greeting that only the user hears
 
     def with_addenda(self, addenda: Mapping[str, str]) -> "PromptSet":
         def extended(text: str, place: str) -> str:
@@ -104,8 +104,6 @@ class Rules:
     max_errors: int | None = 10
     stop_words: tuple[str, ...] = (STOP, "###TRANSFER###", "###OUT-OF-SCOPE###")
     sends_seed: bool = True
-    original: bool = False  # the original τ-bench's loop
-    ending_tools: tuple[str, ...] = ()
     thinks: bool = False  # the job gave the agent a think tool, which the loop answers itself
     params: Mapping[str, Json] = field(
         default_factory=lambda: {role: {"temperature": 0.0} for role in ("agent", "user", "judge")}

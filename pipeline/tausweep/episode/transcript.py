@@ -4,8 +4,9 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Json = dict[str, Any]
+Json = dict[str, Any]  # what a provider or a benchmark sent, or is sent
 Speaker = Literal["assistant", "user"]
+Role = Literal["agent", "user", "judge", "tool", "reviewer"]  # on whose behalf a model is called
 
 
 @dataclass(slots=True)
@@ -14,6 +15,11 @@ class ToolCall:
     name: str
     arguments: str  # JSON, as the model wrote it
     carry: Json = field(default_factory=dict)  # provider fields that must go back with the call
+
+    def as_sent(self, name: str, arguments: str) -> Json:
+        """Return the call in OpenAI's form, with this name and these arguments."""
+        function = {"name": name, "arguments": arguments}
+        return {"id": self.id, "type": "function", "function": function, **self.carry}
 
     def parsed(self) -> Json | None:
         """The arguments, or None if they are not a JSON object."""

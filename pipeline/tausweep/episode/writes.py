@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tausweep.episode.ports import Check
+from tausweep.episode.records import Check
 from tausweep.episode.task import Action
 from tausweep.episode.transcript import Message, ToolCall
 

@@ -1,1 +1,1 @@
-"""Upstream's result files, in and out; and chat JSONL."""
+"""Other tools' files, with a folder or a module for each format."""

@@ -15,6 +15,12 @@ _DECODER = json.JSONDecoder()
 
 
 class JsonStream:
+    """Finds where values begin, and has the `json` module decode each.
+
+    Upstream writes with that module, so its files can hold NaN, very large integers and half
+    surrogate pairs. The streaming parser ijson refuses the first two, and alters the third.
+    """
+
     def __init__(self, file: TextIO) -> None:
         self.file = file
         self.text = ""

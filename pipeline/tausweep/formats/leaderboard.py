@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
+from tausweep.episode.records import CellSettings, is_success
 from tausweep.episode.task import Rules
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
@@ -18,7 +19,7 @@ from tausweep.job.load import validate
 from tausweep.job.schema import Section
 from tausweep.job.yamlfile import read_yaml
 from tausweep.store.parts import log
-from tausweep.store.rows import is_success
+from tausweep.store.records import EpisodeRecord
 from tausweep.store.selection import Selection
 
 BASE_TASKS = {"airline": 50, "retail": 114, "telecom": 114, "banking_knowledge": 97}
@@ -66,30 +67,28 @@ def export_submission(selection: Selection, folder: Path, metadata_file: Path | 
         metadata = validate(Metadata, read_yaml(metadata_file, lambda _: False) or {})
     except InputError as error:
         raise InputError(f"{metadata_file}: {error}") from None
-    _check(selection)
-    results = {cell.domain: results_of(selection, cell) for cell in selection.cells}
+    episodes = {cell: selection.episodes(cell) for cell in selection.cells}
+    _check(selection, episodes)
+    results = {cell.domain: results_of(selection, cell, own) for cell, own in episodes.items()}
     changes, prompts, omitted, dates = [], False, False, []
-    for cell in selection.cells:
-        rows = selection.rows(cell)
-        settings = selection.settings(rows[0])
+    for cell, own in episodes.items():
+        settings = selection.settings(own[0])
         changes += protocol_changes(cell, settings)
-        prompts |= bool(settings.get("addenda")) or (cell.addendum != "default" and not settings)
-        prompts |= cell.mode != "default" or "scaffold" in settings
-        dates += [row["started_at"].date() for row in rows if row["started_at"]]
-        splits = (
-            selection.run._manifest.job.get("benchmarks", {}).get(cell.benchmark, {}).get("split")
+        prompts |= (
+            bool(settings.addenda or settings.scaffold) if settings else cell.addendum != "default"
         )
-        if (count := len(selection.planned(cell))) != BASE_TASKS[cell.domain] or splits not in (
-            None,
-            "base",
-        ):
+        prompts |= cell.mode != "default"
+        dates += [episode.started_at.date() for episode in own if episode.started_at]
+        entry = selection.manifest.stored_job.benchmarks.get(cell.benchmark)
+        count, split = len(selection.planned(cell)), entry.split if entry else None
+        if count != BASE_TASKS[cell.domain] or split not in (None, "base"):
             omitted = True
             changes.append(
                 f"{cell.domain}: {count} tasks, not the base set of {BASE_TASKS[cell.domain]}"
             )
             log.warning("%s. Upstream's validator accepts only the base set.", changes[-1])
     first, cell = next(iter(results.values()))["info"], selection.cells[0]
-    source = selection.run._manifest.sources[cell.benchmark]
+    source = selection.manifest.sources[cell.benchmark]
     effort = (first["agent_info"]["llm_args"] or {}).get("reasoning_effort")
     details = "; ".join(dict.fromkeys(changes)) or None
     submission = metadata.model_dump(mode="json", exclude={"notes"}, exclude_none=True) | {
@@ -124,8 +123,8 @@ def export_submission(selection: Selection, folder: Path, metadata_file: Path | 
     return [folder / "submission.json", *files]
 
 
-def _check(selection: Selection) -> None:
-    manifest, cells = selection.run._manifest, selection.cells
+def _check(selection: Selection, episodes: dict[Cell, list[EpisodeRecord]]) -> None:
+    manifest = selection.manifest
     refusal = f"{selection.run.path}: cannot be submitted"
     planned = [Cell(*row) for row in selection.plan.select(Cell._fields).unique().rows()]
     domains = [cell.domain for cell in planned]
@@ -136,12 +135,9 @@ def _check(selection: Selection) -> None:
     if selection.picks_outcomes:
         raise InputError(f"{refusal} with --where on trials or their outcomes. Remove that.")
     for cell in planned:
-        rows = selection.rows(cell)
-        models = [
-            model["model"] or ""
-            for row in rows[:1]
-            for model in selection.settings(row).get("models", {}).values()
-        ]
+        own = episodes.get(cell, [])
+        settings = selection.settings(own[0]) if own else None
+        models = [model.model or "" for model in settings.models.values()] if settings else []
         if any(name.startswith("standin/") for name in (*models, cell.agent, cell.user)):
             raise InputError(f"{refusal}: it rests on stand-ins, which are not language models.")
         if cell.domain not in BASE_TASKS or manifest.sources[cell.benchmark].family != "tau2":
@@ -149,31 +145,30 @@ def _check(selection: Selection) -> None:
                 f"{refusal}: the leaderboard has no place for {cell.benchmark} {cell.domain}."
             )
         trials = selection.planned(cell)
-        most = max(*trials.values(), *(row["trial"] + 1 for row in rows), 1)
-        if cell not in cells or len(rows) < most * len(trials):
+        most = max(*trials.values(), *(episode.key.trial + 1 for episode in own), 1)
+        if not own or len(own) < most * len(trials):
             raise InputError(
-                f"{refusal}: it is incomplete, with {len(rows):,} of {most * len(trials):,} trials "
+                f"{refusal}: it is incomplete, with {len(own):,} of {most * len(trials):,} trials "
                 f"of {cell.domain} graded. Finish the run."
             )
 
 
-def protocol_changes(cell: Cell, settings: Json) -> list[str]:
-    changes = [f"text added to the {place} prompt" for place in settings.get("addenda", {})]
-    if cell.addendum != "default" and not settings:
-        changes.append(f"addendum {cell.addendum}")
+def protocol_changes(cell: Cell, settings: CellSettings | None) -> list[str]:
+    """List the ways in which a cell was not run as the leaderboard prescribes."""
+    mode = [] if cell.mode == "default" else [f"mode {cell.mode}"]
+    if settings is None:
+        return mode if cell.addendum == "default" else [f"addendum {cell.addendum}", *mode]
+    changes = [f"text added to the {place} prompt" for place in settings.addenda]
     for name in ("max_steps", "max_errors"):
-        if settings.get(name, getattr(Rules, name)) != getattr(Rules, name):
-            changes.append(f"{name} {settings[name]}, not {getattr(Rules, name)}")
-    options = settings.get("options", {})
-    changes += [
-        f"option {name}: {options[name]}" for name in options if name != "retrieval_variant"
-    ]
-    notable = {
-        f"mode {cell.mode}": cell.mode != "default",
-        f"scaffold {settings.get('scaffold')}": "scaffold" in settings,
-        "other models behind the retrieval tools": settings.get("own_tool_models"),
-    }
-    return changes + [change for change, holds in notable.items() if holds]
+        if getattr(settings, name) != getattr(Rules, name):
+            changes.append(f"{name} {getattr(settings, name)}, not {getattr(Rules, name)}")
+    changes += [f"option {k}: {v}" for k, v in settings.options.items() if k != "retrieval_variant"]
+    changes += mode
+    if settings.scaffold:
+        changes.append(f"scaffold {settings.scaffold}")
+    if settings.own_tool_models:
+        changes.append("other models behind the retrieval tools")
+    return changes
 
 
 def _scores(results: Json) -> Json:

@@ -10,13 +10,18 @@ from typing import Any, NamedTuple
 import orjson
 
 from tausweep.errors import InputError, suggest
+from tausweep.job.modes import NO_USER, has_user
 from tausweep.job.schema import Job
 
-NO_USER = "none"
 MAX_CELLS = 100_000
 
 
 class Cell(NamedTuple):
+    """One level of each factor.
+
+    A new factor goes last, with a default level. Stored rows that lack it are read as that level.
+    """
+
     benchmark: str
     domain: str
     mode: str
@@ -32,6 +37,36 @@ class Cell(NamedTuple):
 FACTORS = Cell._fields
 
 
+class TrialKey(NamedTuple):
+    """Names one planned trial."""
+
+    cell: Cell
+    task_id: str
+    trial: int
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> "TrialKey":
+        """Read the key from a stored row."""
+        return cls(Cell(*(row[factor] for factor in FACTORS)), row["task_id"], row["trial"])
+
+    def columns(self) -> dict[str, Any]:
+        """Return the key as the columns of a stored row."""
+        return self.cell._asdict() | {"task_id": self.task_id, "trial": self.trial}
+
+    def episode_id(self) -> int:
+        """Return the number under which the trial's replies are stored. It must never change.
+
+        A factor that has a default counts only at another level, so that adding one moves nothing.
+        """
+        defaults, levels = Cell._field_defaults, self.cell._asdict().items()
+        labels = [level for factor, level in levels if factor not in defaults]
+        added = [
+            [factor, level] for factor, level in levels if defaults.get(factor, level) != level
+        ]
+        digest = hashlib.sha256(orjson.dumps([*labels, self.task_id, self.trial, *added])).digest()
+        return int.from_bytes(digest[:8], signed=True)
+
+
 def list_cells(job: Job, domains: Mapping[str, Sequence[str]]) -> list[Cell]:
     """The product of the factors, less `exclude`. `domains` holds each benchmark's domains."""
     places = [(label, domain) for label in job.benchmarks for domain in domains[label]]
@@ -45,7 +80,7 @@ def list_cells(job: Job, domains: Mapping[str, Sequence[str]]) -> list[Cell]:
     if not kept:
         raise InputError("exclude: leaves no cell. Remove an entry.")
     # Without a user the simulators' cells would be the same, and paid for once each.
-    return list(dict.fromkeys(c._replace(user=NO_USER) if c.mode == "no-user" else c for c in kept))
+    return list(dict.fromkeys(c if has_user(c.mode) else c._replace(user=NO_USER) for c in kept))
 
 
 def check_levels(levels: Mapping[Any, Sequence[str]], cells: Sequence[Cell], key: str) -> None:
@@ -62,9 +97,3 @@ def trial_seeds(seed: int, trials: int) -> list[int]:
     """The seeds that upstream's runner gives its trials."""
     draws = random.Random(seed)
     return [draws.randint(0, 1_000_000) for _ in range(trials)]
-
-
-def episode_id(cell: Cell, task_id: str, trial: int) -> int:
-    """The number under which the cache files an episode's replies. Stored: never change it."""
-    digest = hashlib.sha256(orjson.dumps([*cell, task_id, trial])).digest()
-    return int.from_bytes(digest[:8], signed=True)

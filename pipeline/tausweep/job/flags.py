@@ -6,9 +6,10 @@ from typing import Any
 
 from tausweep.errors import InputError, suggest
 from tausweep.job.load import validate_job
+from tausweep.job.modes import SOLO_MODE, has_user
 from tausweep.job.schema import Job
 
-MODE_OF_AGENT = {"llm_agent": "default", "llm_agent_solo": "no-user", "llm_agent_gt": "oracle-plan"}
+MODE_OF_AGENT = {"llm_agent": "default", "llm_agent_solo": SOLO_MODE, "llm_agent_gt": "oracle-plan"}
 _USERS = ("user_simulator", "dummy_user")
 
 
@@ -42,9 +43,9 @@ class Flags:
         if self.user not in (None, *_USERS):
             raise InputError(f"--user: unknown user {self.user!r}. {suggest(self.user, _USERS)}")
         mode = MODE_OF_AGENT[agent]
-        if self.user == "dummy_user" and mode != "no-user":
+        if self.user == "dummy_user" and has_user(mode):
             raise InputError("--user dummy_user: needs --agent llm_agent_solo.")
-        user_llm = self.user_llm or (self.agent_llm if mode == "no-user" else None)
+        user_llm = self.user_llm or (None if has_user(mode) else self.agent_llm)
         if not (self.domain and self.agent_llm and user_llm):
             raise InputError("Give a job file, or --domain, --agent-llm and --user-llm.")
         benchmark = {

@@ -1,5 +1,8 @@
 """Turns a job file into a validated Job, or into one message that names the key and the fix."""
 
+import contextlib
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -7,9 +10,9 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tausweep.errors import InputError, suggest
+from tausweep.job.references import REFERENCE, PluginReference
 from tausweep.job.schema import Job
 from tausweep.job.yamlfile import Keys, read_yaml
-from tausweep.plugins.loader import REFERENCE, PluginReference
 
 Checked = TypeVar("Checked", bound=BaseModel)
 
@@ -36,6 +39,22 @@ def load_job(path: Path) -> Job:
             "`tausweep init` writes an example."
         )
     return anchored(validate_job({"name": path.stem} | fields), path.parent)
+
+
+def read_job(job: str | os.PathLike[str] | Job) -> tuple[Job, list[Path]]:
+    """Return a job with absolute paths, and the folders where its .env file may be."""
+    if isinstance(job, Job):
+        return anchored(job, Path.cwd()), [Path.cwd()]
+    return load_job(Path(job)), [Path(job).parent, Path.cwd()]
+
+
+@contextlib.contextmanager
+def naming_the_file(job: str | os.PathLike[str] | Job) -> Iterator[None]:
+    """Put the job file's name before the message of an InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error) if isinstance(job, Job) else f"{job}: {error}") from None
 
 
 def validate_job(fields: dict[str, Any]) -> Job:

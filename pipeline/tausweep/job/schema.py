@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from tausweep.plugins.loader import REFERENCE
+from tausweep.job.references import REFERENCE
 
 Mode = Literal["default", "no-user", "oracle-plan"]
 Factor = Literal["benchmark", "domain", "mode", "agent", "user", "addendum", "reasoning"]

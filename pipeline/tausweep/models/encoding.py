@@ -77,4 +77,4 @@ def _encoded_opening(*fields: tuple[str, str]) -> dict[int, bytes]:
 
 @functools.lru_cache(maxsize=256)
 def _encoded_tools(given: ByIdentity[Sequence[Json]]) -> dict[int, bytes]:
-    return _both(given.tools)
+    return _both(given.value)

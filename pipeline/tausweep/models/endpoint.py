@@ -4,10 +4,13 @@ import functools
 from dataclasses import dataclass
 from typing import Literal
 
+from tausweep.episode.records import ModelSettings
 from tausweep.episode.transcript import Json
 from tausweep.models.prices import Tariff
 
 STANDIN = "standin/"
+# These parameters may change on a resume, so they are part of neither a label nor a cache key.
+FREE_PARAMS = frozenset(("extra_headers", "latency"))
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Endpoint:
     def key_variable(self) -> str | None:
         return self.api_key_env or self.usual_key_env
 
-    def described(self) -> Json:
+    def settings(self) -> ModelSettings:
+        """Return what is stored of this endpoint with an episode."""
         params = {name: value for name, value in self.params.items() if name != "extra_headers"}
-        return {"model": self.model, "revision": self.revision, "params": params}
+        return ModelSettings(self.model, self.revision, params)

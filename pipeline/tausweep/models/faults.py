@@ -1,23 +1,14 @@
-"""The ways a call fails, the same for every transport."""
+"""The ways a call fails, the same for every wire."""
 
 import email.utils
 import re
 import time
 from collections.abc import Mapping
-from typing import Literal
 
-Kind = Literal[
-    "rate_limited",
-    "outage",
-    "unauthorized",
-    "unknown_model",
-    "no_credit",
-    "rejected",
-    "context_overflow",
-    "wants_user_first",
-]
-TRANSIENT = ("rate_limited", "outage")
-FATAL = ("unauthorized", "unknown_model", "no_credit")
+from tausweep.episode.faults import Reason
+
+TRANSIENT = (Reason.RATE_LIMITED, Reason.OUTAGE)  # worth another try
+FATAL = (Reason.UNAUTHORIZED, Reason.UNKNOWN_MODEL, Reason.NO_CREDIT)  # no call will get through
 LONGEST_PAUSE = 3600.0
 
 _OVERFLOW = re.compile(
@@ -39,31 +30,39 @@ _NO_MODEL = re.compile(r"model_not_found|invalid model|not a valid model|unknown
 
 
 class ProviderFault(Exception):
-    def __init__(self, kind: Kind, message: str, headers: Mapping[str, str] | None = None) -> None:
+    """One request got no answer that could be read as a reply."""
+
+    def __init__(
+        self, reason: Reason, message: str, headers: Mapping[str, str] | None = None
+    ) -> None:
         super().__init__(message)
-        self.kind = kind
+        self.reason = reason
         self.headers = headers or {}
         self.retry_after = _retry_after(self.headers)
 
 
+class WantsUserFirst(ProviderFault):
+    """The provider rejects a conversation that does not open with a user's message."""
+
+
 def classify(status: int, text: str, headers: Mapping[str, str]) -> ProviderFault:
-    """`headers` must have lower-case names, or ignore case."""
-    kind: Kind = "rejected"
+    """Say what an error response means. `headers` must have lower-case names, or ignore case."""
+    reason = Reason.REJECTED
     if status == 402 or _NO_CREDIT.search(text):
-        kind = "no_credit"
+        reason = Reason.NO_CREDIT
     elif status == 429:
-        kind = "rate_limited"
+        reason = Reason.RATE_LIMITED
     elif status == 401:
-        kind = "unauthorized"
+        reason = Reason.UNAUTHORIZED
     elif _OVERFLOW.search(text):
-        kind = "context_overflow"
+        reason = Reason.CONTEXT_OVERFLOW
     elif _USER_FIRST.search(text):
-        kind = "wants_user_first"
+        return WantsUserFirst(reason, f"HTTP {status}: {text}", headers)
     elif status == 404 or _NO_MODEL.search(text):
-        kind = "unknown_model"
+        reason = Reason.UNKNOWN_MODEL
     elif status in (408, 409) or status >= 500:
-        kind = "outage"
-    return ProviderFault(kind, f"HTTP {status}: {text}", headers)
+        reason = Reason.OUTAGE
+    return ProviderFault(reason, f"HTTP {status}: {text}", headers)
 
 
 def number(headers: Mapping[str, str], name: str) -> float | None:

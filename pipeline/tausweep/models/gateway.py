@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 import tenacity
 
-from tausweep.episode.ports import ContextOverflow, EpisodeFault
+from tausweep.episode.faults import Blame, EpisodeFault, Reason
 from tausweep.episode.task import Task
-from tausweep.episode.transcript import Json, storable
+from tausweep.episode.transcript import Json, Role, storable
 from tausweep.job.schema import Limit, Timeouts
 from tausweep.models.encoding import Encoder
 from tausweep.models.endpoint import Endpoint
@@ -29,7 +29,7 @@ from tausweep.models.wires.wire import Request, Wire
 LONGEST_BACKOFF = 60.0
 REPLICA_REST = 30.0  # seconds for which new episodes avoid a replica that failed
 OUTPUT_GUESS = 250  # tokens reserved for a reply, unless the request sets its own maximum
-_TRANSPORTS: dict[str, Callable[[], Wire]] = {
+_WIRES: dict[str, Callable[[], Wire]] = {
     "direct": ChatWire,
     "litellm": LiteLLMWire,
     "standin": StandinWire,
@@ -38,20 +38,17 @@ _TRANSPORTS: dict[str, Callable[[], Wire]] = {
 
 @dataclass(frozen=True)
 class GatewaySettings:
+    """What every worker's gateway is given. `variables` holds the providers' keys."""
+
     endpoints: Sequence[Endpoint]
     limits: Mapping[str, Limit]
     attempts: int
     timeouts: Timeouts
     variables: Mapping[str, str] = field(repr=False)
+    former_headers: Sequence[Json] = field(default=(), repr=False)  # see Manifest
 
     def redactor(self) -> Redactor:
         return Redactor(self.variables, (endpoint.key_variable for endpoint in self.endpoints))
-
-
-class CallFailed(EpisodeFault):
-    """A provider's fault that outlasted the retries."""
-
-    endpoint: int
 
 
 @dataclass(slots=True)
@@ -59,9 +56,10 @@ class CallState:
     """What the gateway keeps of one episode between its calls."""
 
     episode: int
-    task: Task
     seed: str
     time_left: float
+    task: Task | None = None  # for the stand-ins
+    trial_seed: int | None = None
     replicas: dict[str, int] = field(default_factory=dict)
     encoder: Encoder = field(default_factory=Encoder)
     begun: bool = False
@@ -71,14 +69,16 @@ class CallState:
 
 @dataclass(slots=True)
 class Answer:
-    completion: Reply
+    """A reply, with the time and the retries that it took."""
+
+    reply: Reply
     started_at: float
     latency: float
     retries: int
 
 
 class Gateway:
-    """One for each worker."""
+    """Every model call of one worker goes through here."""
 
     def __init__(self, settings: GatewaySettings, permits: Permits) -> None:
         self.settings = settings
@@ -87,58 +87,56 @@ class Gateway:
         self.redact = settings.redactor()
         self.answered: Counter[int] = Counter()  # by endpoint, since the last batch
         self.retries = 0
-        self._open = {name: _TRANSPORTS[name]() for name in {e.transport for e in self.endpoints}}
+        self._wires = {name: _WIRES[name]() for name in {e.transport for e in self.endpoints}}
         self._resting: dict[str, float] = {}
         self.quirks = [Quirks(endpoint) for endpoint in self.endpoints]
         self._share_used = [1.0] * len(self.endpoints)  # of the tokens that a call might use
 
     async def close(self) -> None:
-        for transport in self._open.values():
-            await transport.close()
+        for wire in self._wires.values():
+            await wire.close()
 
-    async def send(self, index: int, body: Json, size: int, caller: CallState) -> Answer:
-        """`size` is the request's length in bytes. Raises Ungraded if it cannot be answered."""
+    async def send(self, role: Role, index: int, body: Json, size: int, state: CallState) -> Answer:
+        """Send a request of `size` bytes to an endpoint. Raises EpisodeFault if no reply comes."""
         endpoint = self.endpoints[index]
         guess = OUTPUT_GUESS if "messages" in body else 0
         output = body.get("max_completion_tokens") or body.get("max_tokens") or guess
         tokens = size // 4 + int(output)
         for pattern, limit in self.settings.limits.items():
             if limit.tpm and tokens > limit.tpm and matches(pattern, endpoint.model):
-                raise _failed(
-                    index,
-                    "over_token_limit",
+                detail = (
                     f"{endpoint.key}: one request of about {tokens:,} tokens is more than "
-                    f"limits.{pattern}.tpm ({limit.tpm:,.0f}). Raise that limit.",
+                    f"limits.{pattern}.tpm ({limit.tpm:,.0f}). Raise that limit."
                 )
+                raise EpisodeFault(Reason.OVER_TOKEN_LIMIT, Blame.HARNESS, detail, index)
         likely = round(tokens * self._share_used[index]) or 1
-        attempt = functools.partial(self._attempt, self.quirks[index], body, likely, caller)
+        attempt = functools.partial(self._attempt, self.quirks[index], body, likely, state)
         try:
             try:
                 answer = await attempt()
             except ProviderFault as fault:
-                answer = await self._retry(attempt, fault, caller)
+                answer = await self._retry(attempt, fault, state)
         except ProviderFault as fault:
             said = storable(" ".join(self.redact(str(fault)).split())[:500])
             detail = f"{endpoint.key}: {endpoint.model}: {said}"
-            if fault.kind == "context_overflow":
-                raise ContextOverflow(fault.kind, detail) from None
-            kind = "rejected" if fault.kind == "wants_user_first" else fault.kind
-            raise _failed(index, kind, detail) from None
+            if fault.reason is Reason.CONTEXT_OVERFLOW:
+                raise EpisodeFault(fault.reason, Blame.of(role), detail) from None
+            raise EpisodeFault(fault.reason, Blame.PROVIDER, detail, index) from None
         self.answered[index] += 1
         self.quirks[index].has_answered = True
-        if usage := answer.completion.usage:
+        if usage := answer.reply.usage:
             share = (usage.input_tokens + usage.output_tokens) / max(tokens, 1)
             self._share_used[index] += (share - self._share_used[index]) / 8
         return answer
 
     async def _retry(
-        self, attempt: Callable[[], Awaitable[Answer]], first: ProviderFault, caller: CallState
+        self, attempt: Callable[[], Awaitable[Answer]], first: ProviderFault, state: CallState
     ) -> Answer:
         """tenacity takes over at the first fault: on every call it cost a seventh of the CPU."""
         retrying = tenacity.AsyncRetrying(
             stop=tenacity.stop_after_attempt(self.settings.attempts),
             retry=tenacity.retry_if_exception(
-                lambda error: _is_transient(error) and not caller.halt
+                lambda error: _is_transient(error) and not state.halt
             ),
             wait=_backoff,
             reraise=True,
@@ -152,80 +150,75 @@ class Gateway:
         answer.retries = retries
         return answer
 
-    async def _attempt(self, quirks: Quirks, body: Json, tokens: int, caller: CallState) -> Answer:
+    async def _attempt(self, quirks: Quirks, body: Json, tokens: int, state: CallState) -> Answer:
         """One request, and one more for each quirk that the server's answer shows."""
         while True:
             sent = quirks.adapt(body)
             try:
-                return await self._request(quirks.endpoint, sent, tokens, caller)
+                return await self._request(quirks.endpoint, sent, tokens, state)
             except ProviderFault as fault:
                 if not quirks.learn(sent, fault):
                     raise
 
     async def _request(
-        self, endpoint: Endpoint, body: Json, tokens: int, caller: CallState
+        self, endpoint: Endpoint, body: Json, tokens: int, state: CallState
     ) -> Answer:
         pool, permit, used = endpoint.pool, None, tokens
-        if caller.halt:
-            raise caller.halt
-        if caller.time_left <= 0:
-            raise EpisodeFault("episode_timeout", "the episode outlasted `timeouts.episode`")
+        if state.halt:
+            raise state.halt
+        if state.time_left <= 0:
+            detail = "the episode outlasted `timeouts.episode`"
+            raise EpisodeFault(Reason.EPISODE_TIMEOUT, Blame.PROVIDER, detail)
         if self.permits.needed(pool):
-            permit = await self.permits.acquire(pool, tokens, not caller.begun)
-        api_base = self._replica(endpoint, caller)
+            permit = await self.permits.acquire(pool, tokens, not state.begun)
+        api_base = self._replica(endpoint, state)
         key = self.settings.variables.get(endpoint.key_variable or "")
-        timeout = min(self.settings.timeouts.call, caller.time_left)
+        timeout = min(self.settings.timeouts.call, state.time_left)
         request = Request(
-            endpoint, api_base, key, body, caller.encoder, timeout, caller.task, caller.seed
+            endpoint, api_base, key, body, state.encoder, timeout, state.task, state.seed
         )
         self.permits.note_sent(pool)
-        caller.sending += 1
+        state.sending += 1
         started_at, start = time.time(), time.monotonic()
         try:
             try:
-                completion = await self._open[endpoint.transport].send(request)
+                reply = await self._wires[endpoint.transport].send(request)
             except TimeoutError:
-                raise ProviderFault("outage", f"no reply in {timeout:g} s") from None
-            if usage := completion.usage:
+                raise ProviderFault(Reason.OUTAGE, f"no reply in {timeout:g} s") from None
+            if usage := reply.usage:
                 used = usage.input_tokens + usage.output_tokens
-            self.permits.note_headers(pool, completion.headers, used)
-            caller.begun = True
-            return Answer(completion, started_at, time.monotonic() - start, 0)
+            self.permits.note_headers(pool, reply.headers, used)
+            state.begun = True
+            return Answer(reply, started_at, time.monotonic() - start, 0)
         except ProviderFault as fault:
             self.permits.note_headers(pool, fault.headers, tokens)
-            if fault.kind == "rate_limited":
+            if fault.reason is Reason.RATE_LIMITED:
                 used = 0
                 self.permits.note_throttled(pool, fault)
-            elif fault.kind == "outage" and api_base:
+            elif fault.reason is Reason.OUTAGE and api_base:
                 self._resting[api_base] = time.monotonic() + REPLICA_REST
-                caller.replicas[pool] += 1
+                state.replicas[pool] += 1
             raise
         finally:
-            caller.sending -= 1
-            caller.time_left -= time.monotonic() - start
+            state.sending -= 1
+            state.time_left -= time.monotonic() - start
             if permit is not None:
                 self.permits.settle(permit, used)
 
-    def _replica(self, endpoint: Endpoint, caller: CallState) -> str | None:
+    def _replica(self, endpoint: Endpoint, state: CallState) -> str | None:
         """An episode stays on one replica, whose prefix cache holds its conversation."""
         bases = endpoint.api_bases
         if not bases:
             return None
-        if endpoint.pool not in caller.replicas:
+        if endpoint.pool not in state.replicas:
             now = time.monotonic()
             well = [n for n, base in enumerate(bases) if self._resting.get(base, 0) < now]
-            caller.replicas[endpoint.pool] = well[caller.episode % len(well)] if well else 0
-        return bases[caller.replicas[endpoint.pool] % len(bases)]
-
-
-def _failed(endpoint: int, reason: str, detail: str) -> CallFailed:
-    failure = CallFailed(reason, detail)
-    failure.endpoint = endpoint
-    return failure
+            state.replicas[endpoint.pool] = well[state.episode % len(well)] if well else 0
+        return bases[state.replicas[endpoint.pool] % len(bases)]
 
 
 def _is_transient(error: BaseException) -> bool:
-    return isinstance(error, ProviderFault) and error.kind in TRANSIENT
+    return isinstance(error, ProviderFault) and error.reason in TRANSIENT
 
 
 def _backoff(state: tenacity.RetryCallState) -> float:

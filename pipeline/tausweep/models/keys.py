@@ -1,6 +1,5 @@
 """Finds providers' keys, and keeps them out of everything that is stored or shown."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from dotenv import dotenv_values
 
 from tausweep.errors import InputError
+from tausweep.variables import callers_variables
 
 _PROVIDER_VARIABLE = re.compile(
     r"(AWS|AZURE|VERTEXAI|GOOGLE|OPENAI|ANTHROPIC)_.*|.*_(API_KEY|API_BASE|BASE_URL)|HF_TOKEN"
@@ -26,8 +26,8 @@ def find_variables(folders: Iterable[Path], named: Iterable[str]) -> dict[str, s
             raise InputError(f"{file}: not readable as UTF-8 ({type(error).__name__}).") from None
         variables = {name: value for name, value in values.items() if value} | variables
     wanted = {*named, *variables}
-    for name, value in os.environ.items():
-        if value and (name in wanted or _PROVIDER_VARIABLE.fullmatch(name)):
+    for name, value in callers_variables().items():
+        if name in wanted or _PROVIDER_VARIABLE.fullmatch(name):
             variables[name] = value
     return {name: value.strip() for name, value in variables.items()}
 

@@ -59,12 +59,16 @@ def tariff_of(price: Price) -> Tariff:
     return (Rates(price.input / 1e6, read / 1e6, write / 1e6, output, output),)
 
 
-@functools.cache
-def _table() -> Json:
-    """The price list inside LiteLLM's package, read without the seconds that its import takes."""
+def litellm_folder() -> Path:
+    """Find LiteLLM's package without the seconds that its import takes."""
     spec = importlib.util.find_spec("litellm")
     assert spec and spec.origin
-    file = Path(spec.origin).with_name("model_prices_and_context_window_backup.json")
+    return Path(spec.origin).parent
+
+
+@functools.cache
+def _table() -> Json:
+    file = litellm_folder() / "model_prices_and_context_window_backup.json"
     table: Json = orjson.loads(file.read_bytes())
     return table
 

@@ -2,9 +2,10 @@
 
 import re
 
+from tausweep.episode.faults import Reason
 from tausweep.episode.transcript import Json
 from tausweep.models.endpoint import Endpoint
-from tausweep.models.faults import ProviderFault
+from tausweep.models.faults import ProviderFault, WantsUserFirst
 
 OPENING = {"role": "user", "content": "(The conversation begins.)"}
 _UNSUPPORTED = re.compile(
@@ -13,7 +14,7 @@ _UNSUPPORTED = re.compile(
 
 
 class Quirks:
-    """Of one endpoint."""
+    """What one endpoint's server has been found to refuse, and how requests avoid it."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
@@ -30,10 +31,10 @@ class Quirks:
 
     def learn(self, sent: Json, fault: ProviderFault) -> bool:
         """Whether the request is worth adapting and sending again."""
-        if fault.kind == "wants_user_first" and not _opens_with_user(sent):
-            self.wants_user_first = True
-            return True
-        if fault.kind != "rejected" or not _UNSUPPORTED.search(str(fault)):
+        if isinstance(fault, WantsUserFirst):
+            self.wants_user_first |= not _opens_with_user(sent)
+            return not _opens_with_user(sent)
+        if fault.reason is not Reason.REJECTED or not _UNSUPPORTED.search(str(fault)):
             return False
         for name in self.endpoint.defaults:
             # A server that has answered takes our defaults, whatever this error happens to quote.

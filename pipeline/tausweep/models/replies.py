@@ -1,4 +1,4 @@
-"""Reads a chat completion in OpenAI's form, which every transport returns."""
+"""Reads a chat completion in OpenAI's form, which every wire returns."""
 
 import base64
 import json
@@ -7,6 +7,7 @@ import struct
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from tausweep.episode.faults import Reason
 from tausweep.episode.transcript import Json, Message, ToolCall, storable
 from tausweep.models.faults import ProviderFault, classify
 from tausweep.models.prices import Usage
@@ -21,7 +22,9 @@ _THINK = re.compile(r"(?:\s*<think>)?(.*?)</think>|\s*<think>(.*)", re.DOTALL)
 
 
 class Reply(NamedTuple):
-    reply: Json  # what the cache keeps
+    """A provider's answer to one request."""
+
+    body: Json  # the message or the embeddings, as the cache keeps them
     usage: Usage | None
     finish_reason: str | None = None
     headers: Mapping[str, str] = {}
@@ -40,7 +43,7 @@ def read_completion(body: Any, headers: Mapping[str, str], keep_reasoning: bool)
         reply = {name: value for name, value in choice["message"].items() if value is not None}
         message = read_message(reply, keep_reasoning)
     except (KeyError, TypeError, AttributeError, ValueError, struct.error):
-        raise ProviderFault("outage", f"not a chat completion: {body!r}") from None
+        raise ProviderFault(Reason.OUTAGE, f"not a chat completion: {body!r}") from None
     finish_reason = choice.get("finish_reason")
     return Reply(reply, usage, finish_reason and str(finish_reason), headers, message)
 

@@ -16,7 +16,8 @@ from tausweep.models.endpoint import STANDIN, Endpoint
 from tausweep.models.prices import listed_entry, listed_tariff, tariff_of
 from tausweep.models.wires import standin
 from tausweep.models.wires.chat import PREFIXES, served_name
-from tausweep.models.wires.litellm import is_claude, load_litellm
+from tausweep.models.wires.litellm import is_claude, litellm_variables, load_litellm
+from tausweep.variables import temporary_variables
 
 # Providers that take a key from one variable, and have no other way to sign in.
 _KEY_VARIABLES = {
@@ -79,7 +80,7 @@ def resolve(key: str, role: str, model: Model, defaults: Json, seeded: bool) -> 
         _check_standin(endpoint, role)
         return endpoint
     seeded = seeded and "seed" not in model.params
-    endpoint = replace(endpoint, defaults=(*["seed"] * seeded, *ours))
+    endpoint = replace(endpoint, defaults=("seed", *ours) if seeded else tuple(ours))
     for name in own:
         if name not in _COMMON_SETTINGS and (meant := _near_miss(name)):
             raise InputError(f"{key}: unknown setting {name!r}. Did you mean {meant!r}?")
@@ -87,7 +88,8 @@ def resolve(key: str, role: str, model: Model, defaults: Json, seeded: bool) -> 
     entry = listed_entry(served_name(model.model)) or {}
     own_server = prefix and model.api_base and entry.get("litellm_provider") != "openai"
     if (model.transport or ("direct" if own_server else "litellm")) == "litellm":
-        return _fit_to_provider(endpoint, ours, seeded)
+        with temporary_variables(litellm_variables()):
+            return _fit_to_provider(endpoint, ours, seeded)
     if not model.api_base:
         raise InputError(f"{key}.api_base: missing. The direct transport needs the server's URL.")
     variable = PREFIXES[prefix or "openai/"]
@@ -106,6 +108,15 @@ def check_key(endpoint: Endpoint, variables: Mapping[str, str]) -> None:
         raise InputError(
             f"{endpoint.key}: {endpoint.model} needs {name}, which is not set. "
             "Export it, or put it in a .env file beside the job."
+        )
+
+
+def check_price(endpoint: Endpoint) -> None:
+    """Refuse a model that has no price, for a job with a budget."""
+    if endpoint.tariff is None:
+        raise InputError(
+            f"{endpoint.key}.price: no price is known for {endpoint.model}, so budget_usd "
+            "cannot be kept. Add `price: {input: X, output: Y}`, in USD a million tokens."
         )
 
 

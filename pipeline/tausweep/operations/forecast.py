@@ -9,12 +9,12 @@ import polars as pl
 
 from tausweep.analysis.precision import precision_of, spread_of
 from tausweep.episode.transcript import Json
+from tausweep.job.load import naming_the_file, read_job
 from tausweep.job.schema import Job
 from tausweep.models.endpoint import STANDIN, Endpoint
 from tausweep.models.limiter import MARGIN, matches
 from tausweep.models.prices import cost_of
 from tausweep.operations.planning import plan_job
-from tausweep.operations.run import naming_the_file, read_job
 from tausweep.operations.usage import ASSUMED, Pilot, Use, assumed_use
 from tausweep.report.forecast import Forecast
 from tausweep.runtime.plan import Plan, PlannedCell
@@ -133,7 +133,7 @@ def _cell_row(cell: PlannedCell, loads: list[_Load], trials: int) -> Json:
         "episodes": tasks * trials,
         "cost_per_trial_usd": cost and cost / (tasks * trials),
         "cost_usd": cost,
-        "settings": cell.settings,
+        "settings": cell.settings.to_json(),
     }
 
 

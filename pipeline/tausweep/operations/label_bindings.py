@@ -6,19 +6,20 @@ from typing import Any, NoReturn
 
 import polars as pl
 
-from tausweep.episode.ports import Role
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.job.cells import FACTORS
-from tausweep.job.schema import Connection
+from tausweep.job.references import PluginReference
+from tausweep.job.schema import Connection, Pluggable
+from tausweep.models.endpoint import FREE_PARAMS
 from tausweep.runtime.plan import Plan, PlannedCell
 from tausweep.store.manifest import LabelBinding
 
 _SHOWN = 8
 
 
-def meanings_of(plan: Plan) -> list[LabelBinding]:
-    """What decides an episode. Endpoints, prices, concurrency, limits and the budget do not."""
+def bindings_of(plan: Plan) -> list[LabelBinding]:
+    """List the settings that decide episodes. Servers, prices, limits and the budget do not."""
     found: dict[str, LabelBinding] = {}
     for cell in plan.cells:
         for factors, key, value in _settings(plan, cell):
@@ -29,7 +30,7 @@ def meanings_of(plan: Plan) -> list[LabelBinding]:
 
 
 def _settings(plan: Plan, cell: PlannedCell) -> Iterator[tuple[str, str, Any]]:
-    """Each setting of a cell, with the factors whose labels it belongs to."""
+    """Yield each setting of a cell, with the factors whose labels it belongs to."""
     job, labels = plan.job, cell.labels
     models = {role: plan.gateway.endpoints[n].model for role, n in cell.endpoints.items()}
     agent = job.agents[labels.agent]
@@ -41,16 +42,16 @@ def _settings(plan: Plan, cell: PlannedCell) -> Iterator[tuple[str, str, Any]]:
     yield (
         "agent",
         f"agents.{labels.agent}",
-        _model(models["agent"], agent) | cell.scaffold.changes() | _plugin(plan, cell, "agent"),
+        _model(models["agent"], agent) | cell.scaffold.changes() | _plugin(plan, agent),
     )
     effort = agent.reasoning.get(labels.reasoning, job.reasoning[labels.reasoning])
     yield "reasoning", f"reasoning.{labels.reasoning}", job.reasoning[labels.reasoning]
     yield "agent reasoning", f"agents.{labels.agent}.reasoning.{labels.reasoning}", effort
-    yield "addendum domain", f"addenda.{labels.addendum}", dict(cell.addenda)
-    if labels.mode != "no-user":
+    yield "addendum domain", f"addenda.{labels.addendum}", dict(cell.settings.addenda)
+    if "user" in cell.participants:
         user = job.users[labels.user]
         simulator = _model(user.same_as or models.get("user", ""), user)
-        yield "user", f"users.{labels.user}", simulator | _plugin(plan, cell, "user")
+        yield "user", f"users.{labels.user}", simulator | _plugin(plan, user)
     benchmark = job.benchmarks[labels.benchmark]
     for use in cell.listing.tool_models.keys() & models.keys():
         own = next((m for name, m in benchmark.tool_models.items() if name == use), Connection())
@@ -63,10 +64,10 @@ def _settings(plan: Plan, cell: PlannedCell) -> Iterator[tuple[str, str, Any]]:
         yield "benchmark domain", "judge", _model(models["judge"], job.judge or Connection())
 
 
-def _plugin(plan: Plan, cell: PlannedCell, role: Role) -> Json:
-    if role not in cell.plugins:
+def _plugin(plan: Plan, level: Pluggable) -> Json:
+    if not level.plugin:
         return {}
-    plugin, options = cell.plugins[role]
+    plugin, options = PluginReference.read(level.plugin), level.options
     return {"plugin": plugin.short, "options": options, "files": plan.bundles[plugin].digests()}
 
 
@@ -76,25 +77,25 @@ def _model(name: str, model: Connection) -> Json:
     return {
         "model": name,
         "revision": model.revision,
-        "params": {key: params[key] for key in params.keys() - {"extra_headers", "latency"}},
+        "params": {key: params[key] for key in params.keys() - FREE_PARAMS},
         "keep_reasoning": model.keep_reasoning,
     }
 
 
-def extend_meanings(
+def extend_bindings(
     old: list[LabelBinding], new: list[LabelBinding], graded: pl.LazyFrame
 ) -> list[LabelBinding]:
-    """The meanings to store. A label that no graded episode bears is free to change."""
+    """Return the bindings to store. A label that no graded episode bears is free to change."""
     cells = graded.select(FACTORS).unique().collect().to_dicts()
     bound = {
-        json.dumps([meaning.where, meaning.key]): meaning
-        for meaning in old
-        if any(meaning.where.items() <= cell.items() for cell in cells)
+        json.dumps([binding.where, binding.key]): binding
+        for binding in old
+        if any(binding.where.items() <= cell.items() for cell in cells)
     }
     changed: dict[str, str] = {}
-    for meaning in new:
-        before = bound.setdefault(json.dumps([meaning.where, meaning.key]), meaning)
-        changed |= _differences(meaning.key, before.value, meaning.value)
+    for binding in new:
+        before = bound.setdefault(json.dumps([binding.where, binding.key]), binding)
+        changed |= _differences(binding.key, before.value, binding.value)
     if changed:
         refuse([f"{key} ({change})" for key, change in changed.items()])
     return list(bound.values())

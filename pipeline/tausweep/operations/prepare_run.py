@@ -1,40 +1,45 @@
 """Records a plan in a run directory: a new one, or one that the plan extends."""
 
 import json
+import logging
+from collections.abc import Sequence
 
 import polars as pl
 
 from tausweep.errors import InputError
 from tausweep.job.cells import FACTORS
-from tausweep.operations.label_bindings import extend_meanings, meanings_of, refuse
-from tausweep.runtime.backlog import plan_frame
+from tausweep.models.budget import Budget
+from tausweep.models.settings import check_key
+from tausweep.operations.label_bindings import bindings_of, extend_bindings, refuse
 from tausweep.runtime.plan import Plan, PlannedCell
 from tausweep.store import manifest as manifests
-from tausweep.store import parts, rows
 from tausweep.store.manifest import Manifest, Source
-from tausweep.store.run import Run
-from tausweep.store.schema import PROMPT_COLUMNS, TASK, WHOLE
+from tausweep.store.prompts import PromptTable
+from tausweep.store.records import TaskRecord
+from tausweep.store.run import Run, reader_of
+from tausweep.store.schema import PROMPT_COLUMNS, TASK
 from tausweep.store.writer import RunWriter
 
-_SCENE = [*TASK, "mode", "addendum", "agent"]
+log = logging.getLogger("tausweep")
+_SAME_PROMPTS = [*TASK, "mode", "addendum", "agent"]  # episodes that share these share prompts
 
 
-def register(plan: Plan, writer: RunWriter) -> Manifest:
-    """Refuses a plan that contradicts the graded episodes, and then has changed none of them."""
+def prepare_run(plan: Plan, writer: RunWriter) -> Manifest:
+    """Store a plan. One that contradicts the graded episodes is refused, and changes nothing."""
     if not (writer.folder / manifests.FILE).exists():
         Manifest(name=plan.job.name).save(writer.folder)
     run = Run(writer.folder)
-    earlier = run._manifest
+    earlier = reader_of(run).manifest
     if earlier.origin != "run":
         raise InputError(f"{run.path} was made by `{earlier.origin}`. Choose a new directory.")
     writer.recover()
-    meanings = extend_meanings(earlier.meanings, meanings_of(plan), run.episodes)
-    tasks, scenes, prompts = _describe(plan)
-    old = {table: _stored(run, table) for table in WHOLE}
-    _check_tasks(run, old["tasks"], tasks, scenes)
+    bindings = extend_bindings(earlier.meanings, bindings_of(plan), run.episodes)
+    tasks, prompt_ids, prompts = _describe(plan)
+    old = {table: reader_of(run).table(table).collect() for table in ("plan", "tasks", "prompts")}
+    _check_tasks(run, old["tasks"], tasks, prompt_ids)
 
     # Cells that the job has dropped keep their plan, so that their missing trials stay in sight.
-    planned = plan_frame(plan).drop("cell")
+    planned = plan.frame().drop("cell")
     graded_cells = run.episodes.select(FACTORS).unique().collect()
     retired = (
         old["plan"].join(graded_cells, on=FACTORS, how="semi").join(planned, on=FACTORS, how="anti")
@@ -44,20 +49,17 @@ def register(plan: Plan, writer: RunWriter) -> Manifest:
         "tasks": pl.concat([tasks, old["tasks"]]).unique(TASK, keep="first", maintain_order=True),
         "prompts": pl.concat([old["prompts"], prompts]).unique("id", maintain_order=True),
     }
-    for table, frame in tables.items():
-        writer.replace(table, frame.to_arrow())
-
     sources = dict(earlier.sources)
     for cell in plan.cells:
         label, listing = cell.labels.benchmark, cell.listing
         hashes = sources[label].content_hash if label in sources else {}
         hashes = hashes | {cell.labels.domain: listing.content_hash}
-        sources[label] = Source(**listing.release, content_hash=hashes)
+        sources[label] = Source(**vars(listing.release), content_hash=hashes)
     left_out: dict[str, list[str]] = {}
     for endpoint in plan.gateway.endpoints:
         if endpoint.left_out:
             left_out[endpoint.key] = sorted({*left_out.get(endpoint.key, []), *endpoint.left_out})
-    models = {str(m.value.get("model")) for m in meanings if isinstance(m.value, dict)}
+    models = {str(m.value.get("model")) for m in bindings if isinstance(m.value, dict)}
     manifest = Manifest(
         name=plan.job.name,
         created_at=earlier.created_at,
@@ -65,48 +67,70 @@ def register(plan: Plan, writer: RunWriter) -> Manifest:
         sources=sources,
         standins=sorted(model for model in models if model.startswith("standin/")),
         left_out=earlier.left_out | left_out,
-        meanings=meanings,
+        meanings=bindings,
+        former_headers=earlier.former_headers,
     )
     manifest.plan_tasks(tables["plan"].select(TASK).iter_rows())
-    manifest.save(writer.folder)
+    writer.upgrade(manifest)
+    for table, frame in tables.items():
+        writer.replace(table, frame.to_arrow())
     return manifest
 
 
-def _stored(run: Run, table: str) -> pl.DataFrame:
-    path = run.path / f"{table}.parquet"
-    if path.exists() and not parts.is_intact(path, thorough=False):
-        parts.set_aside(path)
-    return run._whole(table).collect()
+def check_keys(plan: Plan, cells: Sequence[int]) -> None:
+    """Refuse to start if a model of these cells, or the reviewer that follows them, lacks a key."""
+    used = {number for cell in cells for number in plan.cells[cell].endpoints.values()}
+    for number in sorted(used | ({plan.reviewer} if used and plan.reviewer is not None else set())):
+        check_key(plan.gateway.endpoints[number], plan.gateway.variables)
+
+
+def budget_of(plan: Plan, stored: Run) -> Budget:
+    """Return the job's budget, knowing what each cell's stored episodes cost."""
+    budget = Budget(plan.job.budget_usd)
+    if plan.job.budget_usd:
+        numbers = {tuple(cell.labels): number for number, cell in enumerate(plan.cells)}
+        for *labels, cost in stored.episodes.select(*FACTORS, "cost_usd").collect().iter_rows():
+            if cost is not None and tuple(labels) in numbers:
+                budget.learn(numbers[tuple(labels)], cost)
+    return budget
+
+
+def note_left_out(writer: RunWriter, manifest: Manifest, endpoint: str, name: str) -> None:
+    """Record, with one warning, a default that an endpoint's server turned out to refuse."""
+    if name not in manifest.left_out.setdefault(endpoint, []):
+        log.warning("%s: its server refuses the default %s: left out.", endpoint, name)
+        manifest.left_out[endpoint].append(name)
+        writer.save(manifest)
 
 
 def _describe(plan: Plan) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-    """The plan's tasks, the prompt ids of its scenes, and the prompts."""
-    prompts, tasks = rows.PromptTable(), {}
+    """Return the plan's tasks, the ids of the prompts that each is played with, and the prompts."""
+    prompts, tasks = PromptTable(), {}
     # Agents with one scaffold have the same prompts, which are then worked out once.
     alike: dict[tuple[object, ...], tuple[PlannedCell, set[str]]] = {}
     for cell in plan.cells:
-        prompts.add(cell.settings)
+        prompts.add(cell.settings.to_json())
         key = (*cell.labels[:3], cell.labels.addendum, cell.scaffold)
         alike.setdefault(key, (cell, set()))[1].add(cell.labels.agent)
-    scenes, columns = [], dict.fromkeys([*_SCENE[:-1], *PROMPT_COLUMNS], pl.String)
+    prompt_ids, columns = [], dict.fromkeys([*_SAME_PROMPTS[:-1], *PROMPT_COLUMNS], pl.String)
     for cell, agents in alike.values():
         labels, own = cell.labels, []
         for task_id in cell.task_ids:
             place = labels.benchmark, labels.domain, task_id
             tasks[place] = cell.listing.tasks[task_id]
-            ids = prompts.ids(cell.scene(task_id))
-            own.append([*place, labels.mode, labels.addendum, *ids.values()])
+            ids = prompts.ids(cell.prompts(task_id))
+            own.append([*place, labels.mode, labels.addendum, *vars(ids).values()])
         frame = pl.DataFrame(own, columns, orient="row")
-        scenes.append(frame.join(pl.DataFrame({"agent": list(agents)}), how="cross"))
+        prompt_ids.append(frame.join(pl.DataFrame({"agent": list(agents)}), how="cross"))
     return (
-        pl.DataFrame([rows.task_row(*key[:2], task) for key, task in tasks.items()]),
-        pl.concat(scenes),
+        pl.DataFrame([vars(TaskRecord.of(*key[:2], task)) for key, task in tasks.items()]),
+        pl.concat(prompt_ids),
         pl.DataFrame(prompts.rows()),
     )
 
 
-def _check_tasks(run: Run, old: pl.DataFrame, new: pl.DataFrame, scenes: pl.DataFrame) -> None:
-    played = run.episodes.select(*_SCENE, *PROMPT_COLUMNS).unique().collect()
+def _check_tasks(run: Run, old: pl.DataFrame, new: pl.DataFrame, prompt_ids: pl.DataFrame) -> None:
+    played = run.episodes.select(*_SAME_PROMPTS, *PROMPT_COLUMNS).unique().collect()
     both = old.join(played, on=TASK, how="semi").join(new, on=TASK, suffix="_now")
     changed = {
         (benchmark, domain, task_id): "task"
@@ -115,8 +139,8 @@ def _check_tasks(run: Run, old: pl.DataFrame, new: pl.DataFrame, scenes: pl.Data
         ).rows()
         if json.loads(was) != json.loads(now)
     }
-    reworded = played.join(scenes, on=_SCENE, how="semi").join(
-        scenes, on=[*_SCENE, *PROMPT_COLUMNS], how="anti", nulls_equal=True
+    reworded = played.join(prompt_ids, on=_SAME_PROMPTS, how="semi").join(
+        prompt_ids, on=[*_SAME_PROMPTS, *PROMPT_COLUMNS], how="anti", nulls_equal=True
     )
     changed = dict.fromkeys(reworded.select(TASK).rows(), "the prompts of task") | changed
     if changed:

@@ -11,35 +11,34 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from tausweep.operations.options import RunOptions
 from tausweep.runtime.stats import RunStats
 
 LINE_EVERY = (2.0, 30.0)  # seconds between plain lines: at first, and at most
 
 
-def describe(tally: RunStats) -> str:
-    left = tally.planned - tally.graded
-    remaining = timedelta(seconds=round(left / tally.rate)) if tally.rate else "?"
-    spend = (
-        f"${tally.spent:,.2f}"
-        + " (partial)" * bool(tally.unpriced)
-        + " (stand-ins)" * tally.standins
-    )
-    rate = f"{tally.rate:,.1f}/s" if tally.rate >= 1 else f"{60 * tally.rate:.1f}/min"
+def describe(stats: RunStats) -> str:
+    left = stats.planned - stats.graded
+    remaining = timedelta(seconds=round(left / stats.rate)) if stats.rate else "?"
+    spend = f"${stats.spent:,.2f}{' (partial)' if stats.unpriced else ''}"
+    spend += " (stand-ins)" if stats.standins else ""
+    rate = f"{stats.rate:,.1f}/s" if stats.rate >= 1 else f"{60 * stats.rate:.1f}/min"
     return (
-        f"{tally.graded:,}/{tally.planned:,} episodes, {tally.running:,} running, {rate}, "
-        f"spend {spend}, {tally.errors:,} errors, {tally.retries:,} retries, {remaining} left"
+        f"{stats.graded:,}/{stats.planned:,} episodes, {stats.running:,} running, {rate}, "
+        f"spend {spend}, {stats.errors:,} errors, {stats.retries:,} retries, {remaining} left"
     )
 
 
 @contextlib.contextmanager
-def showing_progress(wanted: bool) -> Iterator[Callable[[RunStats], None]]:
-    if not wanted:
+def showing_progress(options: RunOptions) -> Iterator[Callable[[RunStats], None]]:
+    """Provide the function that the scheduler calls after each exchange with its workers."""
+    if not options.progress:
         yield lambda _: None
-    elif sys.stderr.isatty():
+    elif sys.stderr.isatty() and options.workers != 0:  # it would draw over a debugger's prompt
         with Live(console=Console(stderr=True), refresh_per_second=4) as live:
-            yield lambda tally: live.update(
+            yield lambda stats: live.update(
                 Group(
-                    ProgressBar(tally.planned, tally.graded, width=60), Text(f"\n{describe(tally)}")
+                    ProgressBar(stats.planned, stats.graded, width=60), Text(f"\n{describe(stats)}")
                 )
             )
     else:
@@ -47,12 +46,14 @@ def showing_progress(wanted: bool) -> Iterator[Callable[[RunStats], None]]:
 
 
 class _Lines:
+    """Prints a line of progress, less and less often."""
+
     def __init__(self) -> None:
         self.due = 0.0
         self.interval = LINE_EVERY[0]
 
-    def __call__(self, tally: RunStats) -> None:
-        if time.monotonic() >= self.due or tally.graded == tally.planned:
-            print(describe(tally), file=sys.stderr, flush=True)
+    def __call__(self, stats: RunStats) -> None:
+        if time.monotonic() >= self.due or stats.graded == stats.planned:
+            print(describe(stats), file=sys.stderr, flush=True)
             self.due = time.monotonic() + self.interval
             self.interval = min(1.2 * self.interval, LINE_EVERY[1])

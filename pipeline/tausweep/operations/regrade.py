@@ -1,30 +1,32 @@
 """Grades a run's stored transcripts again, into a new directory."""
 
+import functools
 import itertools
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import polars as pl
-import pyarrow as pa
-
-from tausweep.benchmarks.tool_execution import run_to_end
-from tausweep.episode.grading import GRADED_ENDINGS, Grade, score
-from tausweep.episode.ports import Check, EpisodeFault
-from tausweep.episode.transcript import Json
+from tausweep.benchmarks.sources import call_with_source
+from tausweep.episode.faults import Blame, EpisodeFault, Reason
+from tausweep.episode.grading import GRADED_ENDINGS, score
+from tausweep.episode.judge import ask_judge
+from tausweep.episode.records import Check, EpisodeResult
 from tausweep.errors import InputError
+from tausweep.job.cells import TrialKey
 from tausweep.job.schema import Model
-from tausweep.operations.calling import settings_for
-from tausweep.operations.judging import Verdicts, judge_all
+from tausweep.models.budget import Budget
+from tausweep.models.gateway import CallState
+from tausweep.models.settings import check_price
 from tausweep.operations.recheck import Rechecked, Stored, describe_source, recheck
-from tausweep.plugins.subprocess_call import apart
+from tausweep.operations.stored_work import run_work, workload_for
+from tausweep.runtime.work import Attempt, Output, Work
 from tausweep.store import manifest as manifests
-from tausweep.store import rows
 from tausweep.store.manifest import LabelBinding, Manifest, Source
 from tausweep.store.paths import StoragePath
-from tausweep.store.run import Run
-from tausweep.store.schema import CELL_TASK, COST_COLUMNS, PARTED, TRIAL_KEY, WHOLE
+from tausweep.store.prompts import PromptTable
+from tausweep.store.records import Costs, EpisodeRecord, FailureRecord, Record, TaskRecord, digest
+from tausweep.store.run import Run, reader_of
+from tausweep.store.schema import CELL_TASK, TASK, TRIAL_KEY
 from tausweep.store.selection import Selection
 from tausweep.store.writer import RunWriter, check_unused
 
@@ -38,194 +40,190 @@ def regrade_run(
     fresh_tasks: bool,
     judge: Model | None,
     where: Mapping[str, Sequence[str]],
+    budget_usd: float | None = None,
 ) -> Run:
-    """The same call finishes a re-grade that was stopped, or that lacked a judge."""
+    """Re-grade a run. The same call finishes a re-grade that was stopped, or that lacked a judge.
+
+    The judge is paid from the new directory's ledger, within `budget_usd` or else the job's budget.
+    """
     selection = Selection(run, where)
     if selection.picks_outcomes:
         raise InputError(
             "--where: a re-grade takes whole tasks. Pick by factor, task or attribute."
         )
-    regrader = Regrader(selection, source, fresh_tasks, judge)
-    manifest = regrader.manifest()
+    regrader = Regrader(selection, source, fresh_tasks, judge, budget_usd)
+    manifest = regrader.manifest
     if not (folder / manifests.FILE).exists():
         check_unused(folder)
     elif manifests.read_manifest(folder).meanings != manifest.meanings:
         raise InputError(f"{folder}: holds another run. Choose a new directory.")
     with RunWriter(folder) as writer:
-        manifest.save(folder)
         writer.recover()
-        regrader.write(writer)
-    graded = Run(folder).episodes.select(pl.len()).collect().item()
-    manifest.status = "complete" if graded >= selection.plan["trials"].sum() else "incomplete"
-    manifest.save(folder)
+        writer.upgrade(manifest)
+        try:
+            regrader.write(writer)
+        finally:
+            writer.finish(manifest)
     return Run(folder)
 
 
-class Regrader:
-    def __init__(self, selection: Selection, source: str | None, fresh: bool, judge: Model | None):
-        self.selection = selection
-        self.fresh = fresh
-        self.old = selection.run._manifest
-        self.judge = judge and settings_for("--judge", "judge", judge, self.old.job, [Path.cwd()])
-        self.prompts = rows.PromptTable()
-        self.tasks: dict[tuple[str, ...], Json] = {}
-        self.sources = {}
-        for label in dict.fromkeys(cell.benchmark for cell in selection.cells):
-            self.sources[label] = source or self.old.job.get("benchmarks", {}).get(label, {}).get(
-                "source"
-            )
-            if not self.sources[label]:
-                raise InputError(
-                    "--source: missing. Give a checkout's path, `installed` or `builtin`."
-                )
+@dataclass(eq=False)
+class JudgeWork(Work):
+    """Asks the judge about one stored episode, whose other checks have been made."""
 
-    def manifest(self) -> Manifest:
-        described = {}
-        for label, source in self.sources.items():
-            domains: dict[str, Json] = {
-                c.domain: {} for c in self.selection.cells if c.benchmark == label
-            }
-            try:
-                described[label] = Source(**apart(describe_source, source, domains))
-            except InputError as error:
-                raise InputError(f"--source: {str(error).partition(': ')[2]}") from None
-            if (was := self.old.sources[label].family) != described[label].family:
-                raise InputError(
-                    f"--source: {label} ran on {was}, and {source} is {described[label].family}. "
-                    "Give a source of its kind, or pick episodes with --where benchmark=LABEL."
-                )
+    episode: EpisodeRecord
+    found: Rechecked
+
+    def call_state(self, context: None, seconds: float) -> CallState:
+        return CallState(self.id, str(self.id), seconds, self.found.task)
+
+    async def run(self, context: None, attempt: Attempt) -> Output:
+        found, was, new = self.found, self.episode, attempt.calls.records
+        verdicts = await ask_judge(attempt.calls, found.judge_request or [], found.task.judged)
+        costs = replace(was.costs, judge_cost_usd=Costs.total(new))
+        _, *by_role = vars(costs).values()
+        costs.cost_usd = None if None in by_role else sum(by_role)
+        calls = [call for call in was.calls if call.role != "judge"] + new
+        return Output(_regraded(replace(was, calls=calls, costs=costs), found, verdicts))
+
+    def failure(self, fault: EpisodeFault, attempt: Attempt | None) -> FailureRecord:
+        return self.episode.failed(fault.reason, fault.blame, fault.detail)
+
+
+def _regraded(episode: EpisodeRecord, found: Rechecked, verdicts: list[Check]) -> EpisodeRecord:
+    result = EpisodeResult(ending := episode.result.ending, 0.0)
+    if ending in GRADED_ENDINGS:
+        result = score(found.task, found.rules, episode.messages, ending, found.checks + verdicts)
+    result.flags += found.flags
+    episode.imported.get("simulation", {}).pop("reward_info", None)
+    return replace(episode, result=result, attributes=dict(found.task.attributes))
+
+
+class Regrader:
+    """Writes the new directory of one re-grade, some thousand episodes at a time."""
+
+    def __init__(
+        self,
+        selection: Selection,
+        source: str | None,
+        fresh: bool,
+        judge: Model | None,
+        budget_usd: float | None,
+    ) -> None:
+        self.selection, self.fresh, old = selection, fresh, selection.manifest
+        self.judge = judge and workload_for("--judge", "judge", judge, old, [Path.cwd()])
+        self.budget, standins = Budget(budget_usd or old.stored_job.budget_usd), set(old.standins)
+        for endpoint in self.judge.gateway.endpoints if self.judge else ():
+            if endpoint.transport == "standin":
+                standins.add(endpoint.model)
+                if not endpoint.tariff:  # it costs nothing, so no budget could stop it
+                    self.budget = Budget(None)
+            elif self.budget.dollars:
+                check_price(endpoint)
+        stored = {label: entry.source for label, entry in old.stored_job.benchmarks.items()}
+        labels = dict.fromkeys(cell.benchmark for cell in selection.cells)
+        self.sources = {label: source or stored.get(label) or "" for label in labels}
+        described = {label: self._describe(label) for label in labels}
         asked = {
-            "run": self.old.created_at.isoformat(),
-            "fresh_tasks": self.fresh,
-            "sources": {label: source.content_hash for label, source in described.items()},
-            "rows": rows.digest(self.selection.plan.sort(CELL_TASK).write_csv()),
+            "run": old.created_at.isoformat(),
+            "fresh_tasks": fresh,
+            "sources": {label: each.content_hash for label, each in described.items()},
+            "rows": digest(selection.plan.sort(CELL_TASK).write_csv()),
         }
-        manifest = Manifest(
-            name=self.old.name,
+        self.manifest = Manifest(
+            name=old.name,
             origin="regrade",
-            job=self.old.job,
+            job=old.job | ({"budget_usd": budget_usd} if budget_usd else {}),
             sources=described,
-            standins=self.old.standins,
-            left_out=self.old.left_out,
-            notes=self.old.notes,
+            standins=sorted(standins),
+            left_out=old.left_out,
+            notes=old.notes,
             meanings=[LabelBinding.model_validate({"where": {}, "key": "regrade", "value": asked})],
         )
-        if self.judge and self.judge.endpoints[0].transport == "standin":
-            manifest.standins = sorted({*manifest.standins, self.judge.endpoints[0].model})
-        manifest.plan_tasks(
-            self.selection.plan.select("benchmark", "domain", "task_id").iter_rows()
-        )
-        return manifest
+        keys = selection.plan.select(TASK).unique(maintain_order=True).rows()
+        self.manifest.plan_tasks(keys)
+        self.tasks, self.prompts = {key: selection.tasks[key] for key in keys}, PromptTable()
+
+    def _describe(self, label: str) -> Source:
+        if not (source := self.sources[label]):
+            raise InputError("--source: missing. Give a checkout's path, `installed` or `builtin`.")
+        domains = {cell.domain for cell in self.selection.cells if cell.benchmark == label}
+        try:
+            described = call_with_source(
+                source, functools.partial(describe_source, source, domains)
+            )
+        except InputError as error:
+            raise InputError(f"--source: {str(error).partition(': ')[2]}") from None
+        if (was := self.selection.manifest.sources[label].family) != described.family:
+            raise InputError(
+                f"--source: {label} ran on {was}, and {source} is {described.family}. "
+                "Give a source of its kind, or pick episodes with --where benchmark=LABEL."
+            )
+        return described
 
     def write(self, writer: RunWriter) -> None:
+        """Re-grade the episodes that the directory does not have yet."""
         selection, made = self.selection, Run(writer.folder)
         writer.replace("plan", selection.plan.to_arrow())
-        self.prompts.texts = selection.prompts | dict(made._whole("prompts").collect().iter_rows())
-        keys = selection.plan.select("benchmark", "domain", "task_id").unique(maintain_order=True)
-        self.tasks = {key: selection.tasks[key] for key in keys.iter_rows()}
-        self.tasks |= {tuple(row.values())[:3]: row for row in made.tasks.collect().to_dicts()}
-        done = set(made.episodes.select(TRIAL_KEY).collect().iter_rows())
-        if made.failures.select(pl.len()).collect().item() == 0:
-            for cell in selection.cells:
-                _add(writer, "failures", selection.rows(cell, "failures"))
-        for label, source in self.sources.items():
-            stored = (
-                row for c in selection.cells if c.benchmark == label for row in selection.rows(c)
-            )
-            due = (row for row in stored if tuple(row[name] for name in TRIAL_KEY) not in done)
-            while chunk := list(itertools.islice(due, CHUNK)):
-                graded = list(self._grade(chunk, source, writer))
-                for table, listed in (
-                    ("tasks", list(self.tasks.values())),
-                    ("prompts", self.prompts.rows()),
-                ):
-                    writer.replace(table, pa.Table.from_pylist(listed, WHOLE[table]))
-                _add(writer, "episodes", [row for row in graded if "reason" not in row])
-                _add(writer, "failures", [row for row in graded if "reason" in row])
-                writer.flush()
-
-    def _grade(self, chunk: list[Json], source: str, writer: RunWriter) -> Iterator[Json]:
-        episodes = [self._stored(row) for row in chunk]
-        found = apart(recheck, source, episodes, self.fresh)
-        judged = {
-            n: (chunk[n], f) for n, f in enumerate(found) if f and f.judge_request and self.judge
-        }
-        verdicts: dict[int, Verdicts | EpisodeFault] = {}
-        if self.judge and judged:
-            answers = run_to_end(judge_all(list(judged.values()), self.judge, writer))
-            verdicts = dict(zip(judged, answers, strict=True))
-        for number, (row, episode, each) in enumerate(zip(chunk, episodes, found, strict=True)):
-            try:
-                if each is None:
-                    raise EpisodeFault("no_such_task", f"the source has no task {row['task_id']}")
-                yield self._row(row, episode, each, verdicts.get(number))
-            except EpisodeFault as failure:
-                yield row | {"reason": failure.reason, "detail": failure.detail}
-
-    def _stored(self, row: Json) -> Stored:
-        options = self.selection.settings(row).get("options", {})
-        return Stored(
-            row["domain"],
-            options,
-            row["mode"],
-            row["task_id"],
-            self.selection.definition(row),
-            json.loads(row["attributes"]),
-            rows.stored_messages(row),
-            row["termination_reason"],
+        self.prompts.texts = selection.prompts | reader_of(made).prompts()
+        self.tasks |= {row[:3]: TaskRecord(*row) for row in made.tasks.collect().iter_rows()}
+        done = set(
+            map(TrialKey.of, made.episodes.select(TRIAL_KEY).collect().iter_rows(named=True))
         )
+        if not reader_of(made).parts("failures"):
+            writer.add_records(
+                each for cell in selection.cells for each in selection.failures(cell)
+            )
+        for label, source in self.sources.items():
+            cells = (cell for cell in selection.cells if cell.benchmark == label)
+            due = (e for cell in cells for e in selection.episodes(cell) if e.key not in done)
+            while chunk := list(itertools.islice(due, CHUNK)):
+                self._write_chunk(chunk, source, writer)
 
-    def _row(
-        self, row: Json, episode: Stored, found: Rechecked, verdicts: Verdicts | EpisodeFault | None
-    ) -> Json:
-        task, checks = found.task, found.checks
-        if isinstance(verdicts, EpisodeFault):
-            raise verdicts
-        row = dict(row)
-        if verdicts:
-            checks = checks + verdicts[0]
-            row["calls"] = [call for call in row["calls"] if call["role"] != "judge"] + verdicts[1]
-            row["judge_cost_usd"] = rows.cost_columns(verdicts[1])["judge_cost_usd"]
-            costs = [row[column] for column in COST_COLUMNS.values()]
-            row["cost_usd"] = None if None in costs else sum(costs)
-        elif found.judge_request:
-            kept = [
-                Check("judge", c["subject"], c["passed"], c["detail"])
-                for c in row["checks"]
-                if c["kind"] == "judge"
-            ]
-            if len(kept) < len(task.judged) or not found.same_assertions:
-                raise EpisodeFault(
-                    "no_judge", "no stored verdict fits its assertions: give --judge"
-                )
-            checks = checks + kept
-        grade = Grade(0.0, [], [])
-        if episode.ending in GRADED_ENDINGS:
-            grade = score(task, found.rules, episode.messages, checks)
-        grade.flags += found.flags
-        row |= rows.grade_columns(task, grade)
-        key = row["benchmark"], row["domain"], row["task_id"]
-        imported = json.loads(row["imported"] or "{}")
+    def _write_chunk(self, chunk: list[EpisodeRecord], source: str, writer: RunWriter) -> None:
+        stored = [
+            Stored(
+                e,
+                s.options if (s := self.selection.settings(e)) else {},
+                self.selection.definition(e),
+            )
+            for e in chunk
+        ]
+        found = call_with_source(source, functools.partial(recheck, source, stored, self.fresh))
+        outcomes = list(map(self._grade, chunk, found))
+        writer.replace("tasks", list(map(vars, self.tasks.values())))
+        writer.replace("prompts", self.prompts.rows())
+        writer.add_records(each for each in outcomes if not isinstance(each, JudgeWork))
+        judged = [each for each in outcomes if isinstance(each, JudgeWork)]
+        if self.judge and judged and not self.manifest.stops:
+            self.manifest.stops += run_work(self.judge, judged, writer, self.budget).stops
+        writer.flush()
+
+    def _grade(self, episode: EpisodeRecord, found: Rechecked | None) -> Record | JudgeWork:
+        """Return an episode's new row, or the work of asking the judge for it."""
+        if found is None:
+            detail = f"the source has no task {episode.key.task_id}"
+            return episode.failed(Reason.NO_SUCH_TASK, Blame.HARNESS, detail)
+        self._note_task_and_prompts(episode, found)
+        if not found.judge_request:
+            return _regraded(episode, found, [])
+        if self.judge:
+            return JudgeWork(0, episode.key, episode, found)
+        kept = [check for check in episode.result.checks if check.kind == "judge"]
+        if len(kept) < len(found.task.judged) or not found.same_assertions:
+            detail = "no stored verdict fits its assertions: give --judge"
+            return episode.failed(Reason.NO_JUDGE, Blame.JUDGE, detail)
+        return _regraded(episode, found, kept)
+
+    def _note_task_and_prompts(self, episode: EpisodeRecord, found: Rechecked) -> None:
         if self.fresh:
-            imported.pop("task", None)
-        if "task" not in imported:
-            self.tasks[key] = rows.task_row(*key[:2], task)
-        imported.get("simulation", {}).pop("reward_info", None)
-        row["imported"] = json.dumps(imported) if imported else None
-        # An import holds the policy, and not the prompt around it. Banking's tools are not known.
-        if found.scene and row["agent_tools_id"] is None and row["domain"] != "banking_knowledge":
-            scene, policy = (
-                found.scene,
-                self.prompts.texts.get(row["policy_id"], found.scene.policy),
-            )
-            prompt = scene.agent_prompt.replace(scene.policy, policy, 1)
-            ids = self.prompts.ids(
-                replace(scene, agent_prompt=prompt, policy=policy, user_prompt=None)
-            )
-            row |= ids
-        return row
-
-
-def _add(writer: RunWriter, table: str, listed: list[Json]) -> None:
-    if listed:
-        writer.add(table, pa.RecordBatch.from_pylist(listed, PARTED[table]))
+            episode.imported.pop("task", None)
+        if "task" not in episode.imported:
+            place = episode.key.cell[:2]
+            self.tasks[*place, episode.key.task_id] = TaskRecord.of(*place, found.task)
+        # An import holds the policy, and neither the prompt around it nor the tools.
+        if (usual := found.prompts) and episode.prompts.agent_tools_id is None:
+            policy = self.prompts.texts.get(episode.prompts.policy_id or "", usual.policy)
+            prompt = usual.agent_prompt.replace(usual.policy, policy, 1)
+            own = replace(usual, agent_prompt=prompt, policy=policy, user_prompt=None)
+            episode.prompts = self.prompts.ids(own)

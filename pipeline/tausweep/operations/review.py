@@ -1,39 +1,34 @@
 """Has a model review a run's episodes, and stores its labels beside them."""
 
-import asyncio
+import json
 import logging
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
-import pyarrow as pa
 
 from tausweep.analysis.labels import label_rates
-from tausweep.benchmarks.tool_execution import run_to_end
-from tausweep.episode.ports import EpisodeFault
 from tausweep.episode.reviewer import ask_reviewer
-from tausweep.episode.task import Task
-from tausweep.episode.transcript import Json
-from tausweep.errors import InputError, RunError
+from tausweep.episode.transcript import Json, Message
+from tausweep.errors import InputError
+from tausweep.job.cells import TrialKey
 from tausweep.job.load import validate
 from tausweep.job.schema import Reviewer
 from tausweep.models.budget import Budget
-from tausweep.models.faults import FATAL
-from tausweep.models.gateway import Gateway, GatewaySettings
-from tausweep.models.local import local_gateway
-from tausweep.models.settings import check_revisions
-from tausweep.operations.calling import AT_ONCE, calls_about, number_of, settings_for
-from tausweep.store import parts
-from tausweep.store.rows import stored_messages
-from tausweep.store.run import Run
-from tausweep.store.schema import CELL_TASK, REVIEW, TRIAL_KEY
+from tausweep.models.endpoint import FREE_PARAMS, Endpoint
+from tausweep.models.settings import check_price, check_revisions
+from tausweep.operations.stored_work import run_work, workload_for
+from tausweep.runtime.work import Attempt, Output, Work
+from tausweep.store.manifest import read_manifest
+from tausweep.store.records import EpisodeRecord, ReviewRecord, digest
+from tausweep.store.run import Run, reader_of
+from tausweep.store.schema import CELL_TASK, TRIAL_KEY
 from tausweep.store.selection import Selection
 from tausweep.store.writer import RunWriter
 
 log = logging.getLogger("tausweep")
-CHUNK = 1024  # episodes whose cached replies are read at once
+CHUNK = 1024  # episodes that are read at once
 Where = Mapping[str, str | Sequence[str]]
 
 
@@ -50,137 +45,112 @@ def review(
 
 
 def reviewer_of(run: Run, model: str | Mapping[str, object] | None) -> Reviewer:
+    """Read the reviewer that was asked for, or else the one that the run's job names."""
     fields = {"model": model} if isinstance(model, str) else model
-    if not (fields := fields or run._manifest.job.get("reviewer")):
+    if not (fields := fields or reader_of(run).manifest.stored_job.reviewer):
         raise InputError("model: missing, and the run's job has no `reviewer`. Name one.")
     return validate(Reviewer, dict(fields))
 
 
 @dataclass
-class Outcome:
-    wanted: int
-    labelled: list[Json] = field(default_factory=list)
-    failures: Counter[str] = field(default_factory=Counter)
-    stop: str | None = None  # why the rest was not tried
-    rates: pl.DataFrame = field(default_factory=pl.DataFrame)
+class ReviewOutcome:
+    """How many of the wanted episodes have this reviewer's labels, and the rates of all it has."""
 
-    @property
-    def missing(self) -> int:
-        return self.wanted - len(self.labelled)
+    reviewed: int
+    missing: int
+    rates: pl.DataFrame
 
 
-def review_run(run: Run, reviewer: Reviewer, where: Where, folders: Sequence[Path]) -> Outcome:
+@dataclass(eq=False)
+class ReviewWork(Work):
+    """Asks the reviewer about one stored episode."""
+
+    reviewer: str
+    input_hash: str
+    case: Json
+    messages: list[Message]
+
+    async def run(self, context: None, attempt: Attempt) -> Output:
+        labels = await ask_reviewer(attempt.calls, self.case, self.messages)
+        return Output(ReviewRecord(self.key, self.reviewer, self.input_hash, labels))
+
+
+def review_run(
+    run: Run, reviewer: Reviewer, where: Where, folders: Sequence[Path]
+) -> ReviewOutcome:
+    """Label the picked episodes that this reviewer has not labelled under the same settings."""
     picks = {name: [v] if isinstance(v, str) else list(map(str, v)) for name, v in where.items()}
-    selection, job = Selection(run, picks), run._manifest.job
-    settings = settings_for("reviewer", "reviewer", reviewer, job, folders)
-    if job.get("budget_usd") and settings.endpoints[0].tariff is None:
-        raise InputError(
-            f"reviewer.price: no price is known for {reviewer.model}, so budget_usd cannot be "
-            "kept. Add `price: {input: X, output: Y}`, in USD a million tokens."
-        )
-    check_revisions(settings.endpoints if job.get("cache") else [])
-    chosen = _sample(selection, reviewer.sample)
-    outcome = Outcome(chosen.height)
-    name = "@".join(filter(None, [reviewer.model, reviewer.revision]))
-    with RunWriter(run.path, job.get("cache") and Path(job["cache"])) as writer:
+    selection = Selection(run, picks)
+    workload = workload_for("reviewer", "reviewer", reviewer, selection.manifest, folders)
+    job, [endpoint] = selection.manifest.stored_job, workload.gateway.endpoints
+    if job.budget_usd:
+        check_price(endpoint)
+    check_revisions([endpoint] if job.cache else [])
+    due = _DueReviews(selection, endpoint, reviewer.sample)
+    with RunWriter(run.path, job.cache) as writer:
         writer.recover()
-        try:
-            run_to_end(_Reviewing(selection, writer, outcome).review(chosen, settings))
-        except* RunError as errors:
-            raise errors.exceptions[0] from None
-        finally:
-            stored = _store(run, [row | {"reviewer": name} for row in outcome.labelled])
-    outcome.rates = label_rates(stored.filter(reviewer=name), ["user"], "population")
-    if outcome.missing:
-        reasons = "".join(f" {count:,}: {reason}." for reason, count in outcome.failures.items())
+        writer.upgrade(read_manifest(run.path))
+        done = run_work(workload, due.work(writer), writer, Budget(job.budget_usd))
+        writer.flush()
+        missing = sum(1 for _ in due.work(writer)) if done.stops or done.stats.errors else 0
+    if missing:
+        failed = {k: n for k, n in done.stats.outcomes.items() if k not in ("pass", "fail")}
+        said = [f"{missing:,} of {due.chosen.height:,} episodes are not reviewed."]
+        said += [f"{count:,}: {reason}." for reason, count in failed.items()]
         log.warning(
-            "%s of %s episodes are not reviewed.%s %sThe same command goes on.",
-            *(f"{n:,}" for n in (outcome.missing, outcome.wanted)),
-            reasons,
-            f"{outcome.stop} " * bool(outcome.stop),
+            " ".join([*said, *(s.message for s in done.stops), "The same command goes on."])
         )
-    return outcome
+    labels = run.review.filter(reviewer=due.name).collect()
+    return ReviewOutcome(
+        due.chosen.height - missing, missing, label_rates(labels, ["user"], "population")
+    )
 
 
-def _sample(selection: Selection, size: int | None) -> pl.DataFrame:
-    """In the order of the episodes' hashes: at random, and the same each time."""
-    picked = selection.run.episodes.filter(selection.condition).select(TRIAL_KEY)
-    keys = picked.join(selection.plan.lazy(), CELL_TASK, how="semi").collect()
-    numbers = pl.Series([number_of(row) for row in keys.iter_rows(named=True)])
-    return keys.sort(numbers).slice(0, size)
+class _DueReviews:
+    """The sample, in the order of its episodes' ids: at random, and the same each time."""
 
+    def __init__(self, selection: Selection, endpoint: Endpoint, size: int | None) -> None:
+        self.selection, self.endpoint, self.prompts = selection, endpoint, selection.prompts
+        self.name = "@".join(filter(None, [endpoint.model, endpoint.revision]))
+        picked = selection.run.episodes.filter(selection.condition).select(TRIAL_KEY)
+        keys = picked.join(selection.plan.lazy(), CELL_TASK, how="semi").collect()
+        ids = pl.Series([TrialKey.of(row).episode_id() for row in keys.iter_rows(named=True)])
+        self.chosen = keys.sort(ids).slice(0, size)
 
-def _store(run: Run, labelled: list[Json]) -> pl.DataFrame:
-    path = run.path / "review.parquet"
-    if path.exists() and not parts.is_intact(path, thorough=False):
-        parts.set_aside(path)
-    key = [*TRIAL_KEY, "reviewer"]
-    new = pl.DataFrame(pa.Table.from_pylist(labelled, REVIEW))
-    merged = pl.concat([new, run.review.collect()]).unique(key, keep="first").sort(key)
-    parts.write_whole(path, parts.encode(merged.to_arrow().cast(REVIEW)))
-    return merged
+    def work(self, writer: RunWriter) -> Iterator[ReviewWork]:
+        """Yield a unit for each episode of the sample that has no label of the same input."""
+        run = self.selection.run
+        labels = run.review.filter(reviewer=self.name).select(*TRIAL_KEY, "input_hash").collect()
+        labelled = {TrialKey.of(row): row["input_hash"] for row in labels.iter_rows(named=True)}
+        for keys in self.chosen.iter_slices(CHUNK):
+            rows = run.episodes.join(keys.lazy().with_row_index("place"), TRIAL_KEY).sort("place")
+            units = [self._unit(EpisodeRecord.from_row(row)) for row in rows.collect().to_dicts()]
+            # Format 1 kept no hash. Its label stands, unless the cache can tell whether it fits.
+            unhashed = {unit.id for unit in units if labelled.get(unit.key, "") is None}
+            for number, replies in writer.replies(list(unhashed)).items():
+                calls = {(known.call.role, known.call.model) for known in replies.values()}
+                if ("reviewer", self.endpoint.model) in calls:
+                    unhashed.remove(number)
+            yield from (
+                u for u in units if u.id not in unhashed and labelled.get(u.key) != u.input_hash
+            )
 
-
-class _Reviewing:
-    def __init__(self, selection: Selection, writer: RunWriter, outcome: Outcome) -> None:
-        self.selection = selection
-        self.writer = writer
-        self.outcome = outcome
-        self.budget = Budget(selection.run._manifest.job.get("budget_usd"))
-        self.spent: float = selection.run.spend.select(pl.sum("cost_usd")).collect().item()
-
-    def _chunks(self, chosen: pl.DataFrame) -> Iterator[list[Json]]:
-        """In the sample's order, so that a review that is stopped early is a fair sample too."""
-        for keys in chosen.iter_slices(CHUNK):
-            episodes = self.selection.run.episodes.drop("calls")
-            rows = episodes.join(keys.lazy().with_row_index("place"), TRIAL_KEY).sort("place")
-            yield rows.collect().to_dicts()
-
-    async def review(self, chosen: pl.DataFrame, settings: GatewaySettings) -> None:
-        running: set[asyncio.Task[None]] = set()
-        async with local_gateway(settings) as gateway, asyncio.TaskGroup() as group:
-            for rows in self._chunks(chosen):
-                cached = self.writer.replies(list(map(number_of, rows)))
-                for row in rows:
-                    while len(running) >= AT_ONCE or not self.budget.admit(None, self.spent):
-                        if not running:
-                            self.outcome.stop = "The budget is spent: raise budget_usd."
-                            return
-                        _, running = await asyncio.wait(running, return_when="FIRST_COMPLETED")
-                    if self.outcome.stop:
-                        return
-                    running.add(group.create_task(self._label(row, gateway, cached)))
-
-    async def _label(
-        self, row: Json, gateway: Gateway, cached: Mapping[int, Mapping[bytes, Json]]
-    ) -> None:
-        outcome, no_task = self.outcome, Task(row["task_id"], {}, "", frozenset())
-        calls = calls_about(row, no_task, "reviewer", gateway, self.writer, cached)
-        try:
-            labels = await ask_reviewer(calls, self._case(row), stored_messages(row))
-            outcome.labelled.append({name: row[name] for name in TRIAL_KEY} | labels)
-        except EpisodeFault as failure:
-            outcome.failures[failure.reason] += 1
-            mostly_fails = outcome.failures.total() >= AT_ONCE + len(outcome.labelled)
-            if failure.reason in FATAL or mostly_fails:
-                outcome.stop = failure.detail
-        self.spent += sum(call["cost_usd"] or 0 for call in calls.calls if not call["replayed"])
-        self.budget.ended(None)
-        self.budget.learn(None, sum(call["cost_usd"] or 0 for call in calls.calls))
-
-    def _case(self, row: Json) -> Json:
-        prompts = self.selection.prompts
+    def _unit(self, episode: EpisodeRecord) -> ReviewWork:
         failed = [
-            {name: check[name] for name in ("kind", "subject", "detail")}
-            | {"differences": check["differences"][:10]}
-            for check in row["checks"] or []
-            if not check["passed"] and (check["counted"] or check["kind"] == "write")
+            {"kind": check.kind, "subject": check.subject, "detail": check.detail}
+            | {"differences": [difference._asdict() for difference in check.differences[:10]]}
+            for check in episode.result.checks
+            if not check.passed and (check.counted or check.kind == "write")
         ]
-        return {
-            "policy": prompts.get(row["policy_id"]),
-            "simulator_instructions": prompts.get(row["user_prompt_id"]),
-            "task_with_reference_solution": self.selection.definition(row),
-            "passed": row["success"],
-            "ended_by": row["termination_reason"],
+        case = {
+            "policy": self.prompts.get(episode.prompts.policy_id or ""),
+            "simulator_instructions": self.prompts.get(episode.prompts.user_prompt_id or ""),
+            "task_with_reference_solution": self.selection.definition(episode),
+            "passed": episode.result.success,
+            "ended_by": episode.result.ending,
             "failed_checks": failed,
         }
+        params = {k: v for k, v in self.endpoint.params.items() if k not in FREE_PARAMS}
+        said = [[m.content, [call.arguments for call in m.tool_calls]] for m in episode.messages]
+        input_hash = digest(json.dumps([params, case, said], sort_keys=True))
+        return ReviewWork(0, episode.key, self.name, input_hash, case, episode.messages)

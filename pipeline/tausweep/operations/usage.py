@@ -40,12 +40,12 @@ class Use(NamedTuple):
 def assumed_use(role: str, cell: PlannedCell, endpoint: Endpoint) -> Use:
     calls, reads, writes = CALLS.get(role, 1.0), READING, OUTPUT.get(role, VERDICT)
     if role in CALLS:
-        scenes = [cell.scene(task_id) for task_id in cell.task_ids[:20]]
+        samples = [cell.prompts(task_id) for task_id in cell.task_ids[:20]]
         given = [
             (s.agent_prompt, s.agent_tools) if role == "agent" else (s.user_prompt, s.user_tools)
-            for s in scenes
+            for s in samples
         ]
-        reads = len(orjson.dumps(given)) // (4 * len(scenes)) + HISTORY[role]
+        reads = len(orjson.dumps(given)) // (4 * len(samples)) + HISTORY[role]
     elif role == "judge":
         calls = sum(cell.listing.tasks[t].needs_judge for t in cell.task_ids) / len(cell.task_ids)
     thinks = THINKING.get(str(endpoint.params.get("reasoning_effort")), 0)

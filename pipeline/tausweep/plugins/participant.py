@@ -1,18 +1,25 @@
 """Lets a lab's own class speak for the agent or the customer. Its calls go through the gateway."""
 
 import asyncio
+import copy
+import importlib
 import inspect
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import orjson
 
-from tausweep.episode.ports import ContextOverflow, EpisodeFault, Role, UnusableReply
-from tausweep.episode.transcript import Json, Message
+from tausweep.episode.faults import Blame, EpisodeFault, blaming
+from tausweep.episode.interfaces import TRIES_FOR_A_USABLE_REPLY
+from tausweep.episode.participant import Participant, View
+from tausweep.episode.transcript import Json, Message, Role
+from tausweep.job.references import PluginReference
 from tausweep.job.schema import check_params
 from tausweep.models.calls import EpisodeCalls
 from tausweep.models.replies import read_message
+
+_MESSAGE_KEYS = ("role", "content", "tool_calls", "refusal")
 
 
 class Turn:
@@ -22,11 +29,11 @@ class Turn:
     party as the assistant. `tools` are the schemas of its tools. `seed` is the trial's.
     """
 
-    def __init__(self, speaker: "_Speaker", messages: list[Json], tools: Sequence[Json]) -> None:
-        self.messages: list[Json] = orjson.loads(orjson.dumps(messages))
-        self.tools: list[Json] = orjson.loads(orjson.dumps(tools))
-        self.seed = speaker.calls.trial_seed
-        self._speaker = speaker
+    def __init__(self, participant: "PluginParticipant", view: View) -> None:
+        self.messages: list[Json] = orjson.loads(orjson.dumps(view.history))
+        self.tools: list[Json] = orjson.loads(orjson.dumps(view.tools))
+        self.seed = participant.calls.state.trial_seed or 0
+        self._participant, self._tool_choice = participant, view.tool_choice
 
     async def model(
         self, messages: Sequence[Json], tools: Sequence[Json] = (), **params: Any
@@ -35,120 +42,100 @@ class Turn:
 
         `params` go over the job's. Limits, retries, the cache and the ledger apply.
         """
-        return await self._speaker.ask(list(messages), tools, check_params(params))
+        # Providers refuse a tool choice that comes without tools.
+        params = check_params(params) | ({} if tools else {"tool_choice": None})
+        return await self._participant.call_model(list(messages), tools, self._tool_choice, params)
 
 
-class _Speaker:
-    """One plug-in in one episode."""
+class PluginParticipant(Participant):
+    """One instance of a plug-in's class, in one episode."""
 
-    def __init__(self, make: Callable[[], Any], role: Role, calls: EpisodeCalls) -> None:
-        self.make = make
-        self.role = role
-        self.calls = calls
-        self.plugin: Any = None
-        self.tool_choice: str | None = None
+    def __init__(
+        self, plugin: PluginReference, options: Json, role: Role, calls: EpisodeCalls
+    ) -> None:
+        self.plugin, self.options, self.role, self.calls = plugin, options, role, calls
         self.outage: EpisodeFault | None = None
-        self.patience = calls.gateway.settings.timeouts.call
-        self.clock: asyncio.Timeout | None = None
-        self.waiting = 0  # calls of the model, during which the clock stands still
+        self.timeout_s = calls.gateway.settings.timeouts.call
+        self.timeout: asyncio.Timeout | None = None
+        self.open_calls = 0  # the timeout is suspended while the plug-in waits for its model
 
-    async def speak(
-        self, messages: list[Json], tools: Sequence[Json], choice: str | None
-    ) -> Message:
-        if self.plugin is None:
-            self.plugin = self.make()
-        self.tool_choice = choice
-        before = len(self.calls.calls)
+    async def start(self) -> None:
+        # The worker has already imported the module, from wherever its files were put.
+        kind = getattr(importlib.import_module(self.plugin.module), self.plugin.name)
+        with blaming(Blame.of(self.role)):
+            self.instance = kind(**copy.deepcopy(self.options))
+
+    async def respond(self, view: View) -> Message:
+        """Ask the plug-in for a reply. An empty one is treated as a model's empty reply is."""
+        before = len(self.calls.records)
+        for _ in range(TRIES_FOR_A_USABLE_REPLY):
+            with blaming(Blame.of(self.role)):
+                message = self._read(await self._reply(view))
+            if message.has_text or message.tool_calls:
+                made = len(self.calls.records)
+                message.call = made - 1 if made > before else None
+                return message
+        detail = f"{self.plugin.short} gave {TRIES_FOR_A_USABLE_REPLY} empty replies in a row."
+        raise EpisodeFault.unusable_reply(self.role, detail)
+
+    async def _reply(self, view: View) -> object:
         try:
-            async with asyncio.timeout(self.patience) as self.clock:
-                reply = self.plugin.reply(Turn(self, messages, tools))
+            async with asyncio.timeout(self.timeout_s) as self.timeout:
+                reply = self.instance.reply(Turn(self, view))
                 reply = await reply if inspect.isawaitable(reply) else reply
         except Exception as error:
-            if self.outage is None and self.clock and self.clock.expired():
+            if self.outage is None and self.timeout and self.timeout.expired():
                 raise TimeoutError("the plug-in outlasted `timeouts.call`") from error
             if self.outage is None:
                 raise
         finally:
-            self.clock = None
+            self.timeout = None
         if self.outage:  # even if the plug-in caught it: an outage must never be graded
             raise self.outage
-        message = _read(reply, self.plugin)
-        message.call = len(self.calls.calls) - 1 if len(self.calls.calls) > before else None
+        return reply
+
+    def _read(self, reply: object) -> Message:
+        fields = {"content": reply} if isinstance(reply, str) else reply
+        if not isinstance(fields, dict) or (fields and fields.keys().isdisjoint(_MESSAGE_KEYS)):
+            raise TypeError(
+                f"{self.plugin.name}.reply must return text, or a message with `content` or "
+                f"`tool_calls`. It returned {reply!r:.200}"
+            )
+        message = read_message(json.loads(json.dumps(fields)), keep_reasoning=False)
+        if isinstance(reply, _ModelMessage):
+            message.reasoning, message.carry = message.reasoning or reply.reasoning, reply.carry
         return message
 
-    async def ask(self, messages: list[Json], tools: Sequence[Json], params: Json) -> Json:
+    async def call_model(
+        self, messages: list[Json], tools: Sequence[Json], tool_choice: str | None, params: Json
+    ) -> Json:
+        """Make one call for the plug-in. It may handle its model's own faults, but no outage."""
         if self.role not in self.calls.endpoints:
             raise ValueError("this simulator has no `model` in the job")
-        self._wait(1)
+        self._count_call(1)
         try:
-            params = params if tools else params | {"tool_choice": None}  # an error without tools
-            message = await self.calls.complete(
-                self.role, messages, tools, self.tool_choice, params=params
+            return _ModelMessage(
+                await self.calls.complete(self.role, messages, tools, tool_choice, params=params)
             )
-        except EpisodeFault as failure:
-            if not isinstance(failure, ContextOverflow | UnusableReply):
-                self.outage = failure
+        except EpisodeFault as fault:
+            if fault.blame is not Blame.of(self.role):
+                self.outage = fault
             raise
         finally:
-            self._wait(-1)
-        return _Reply(message)
+            self._count_call(-1)
 
-    def _wait(self, change: int) -> None:
-        self.waiting += change
-        if self.clock and not self.clock.expired():
+    def _count_call(self, change: int) -> None:
+        self.open_calls += change
+        if self.timeout and not self.timeout.expired():
             now = asyncio.get_running_loop().time()
-            self.clock.reschedule(None if self.waiting else now + self.patience)
+            self.timeout.reschedule(None if self.open_calls else now + self.timeout_s)
 
 
-class _Reply(dict[str, Any]):
-    """A message as it goes back to its model. Its reasoning rides beside it, for the transcript."""
+class _ModelMessage(dict[str, Any]):
+    """A model's message as a plug-in sees it. Its reasoning is kept aside for the transcript."""
 
     def __init__(self, message: Message) -> None:
         super().__init__(role="assistant", content=message.content, **message.carry)
         self.reasoning, self.carry = message.reasoning, message.carry
         if message.tool_calls:
-            self["tool_calls"] = [
-                {
-                    "id": c.id,
-                    "type": "function",
-                    "function": {"name": c.name, "arguments": c.arguments},
-                    **c.carry,
-                }
-                for c in message.tool_calls
-            ]
-
-
-def _read(reply: object, plugin: object) -> Message:
-    fields = {"content": reply} if isinstance(reply, str) else reply
-    message = (
-        read_message(json.loads(json.dumps(fields)), False) if isinstance(fields, dict) else None
-    )
-    if not message or not (message.has_text or message.tool_calls):
-        raise TypeError(
-            f"{type(plugin).__name__}.reply must return text, or a message with `content` or "
-            f"`tool_calls`. It returned {reply!r:.200}"
-        )
-    if isinstance(reply, _Reply):
-        message.reasoning, message.carry = message.reasoning or reply.reasoning, reply.carry
-    return message
-
-
-class Plugged:
-    """An episode's models, with plug-ins in front of some roles."""
-
-    def __init__(self, calls: EpisodeCalls, makers: Mapping[Role, Callable[[], Any]]) -> None:
-        self.calls = calls
-        self.call_for_tool = calls.call_for_tool
-        self.speakers = {role: _Speaker(make, role, calls) for role, make in makers.items()}
-
-    async def complete(
-        self,
-        role: Role,
-        messages: list[Json],
-        tools: Sequence[Json] = (),
-        tool_choice: str | None = None,
-        usable: Callable[[Message], bool] | None = None,
-    ) -> Message:
-        if role in self.speakers:
-            return await self.speakers[role].speak(messages, tools, tool_choice)
-        return await self.calls.complete(role, messages, tools, tool_choice, usable)
+            self["tool_calls"] = [c.as_sent(c.name, c.arguments) for c in message.tool_calls]

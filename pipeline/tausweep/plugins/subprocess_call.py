@@ -1,57 +1,64 @@
-"""Runs a function of ours in a fresh process, so that the caller never imports a source."""
+"""Calls a function in a fresh process, so that the caller never imports other people's code."""
 
 import os
 import pickle
-import re
 import subprocess
 import sys
-from collections.abc import Callable
-from pathlib import Path
-from typing import ParamSpec, TypeVar
+import traceback
+from collections.abc import Callable, Collection
+from typing import TypeVar
 
-from tausweep.errors import InputError
+from tausweep.errors import InputError, InternalError
+from tausweep.plugins.loader import describe_error, last_line_in
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def apart(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Call `function` in a new interpreter. Its InputError is raised here."""
+def call_in_subprocess(function: Callable[[], T], packages: Collection[str] = ()) -> T:
+    """Call a function that can be pickled in a new interpreter, and return its result.
+
+    `packages` names the source's code. A failure there is bad input, and raises InputError. Any
+    other failure is tausweep's own, and raises InternalError.
+    """
     done = subprocess.run(
         [sys.executable, "-P", "-m", __name__],
-        input=pickle.dumps((function, args, kwargs)),
+        input=pickle.dumps((function, packages)),
         capture_output=True,
         check=False,
     )
-    if done.returncode:
-        errors = done.stderr.decode(errors="replace")
-        last = errors.strip().rpartition("\n")[2]
-        last = last or f"exit status {done.returncode}"
-        raise InputError(f"source: its code failed: {last}{_own_line(errors)}")
-    answer: T | InputError = pickle.loads(done.stdout)
-    if isinstance(answer, InputError):
+    if done.returncode or not done.stdout:
+        said = done.stderr.decode(errors="replace")
+        if done.returncode == 1 and "Traceback" in said:  # before any of the source's code ran
+            raise InternalError(said)
+        raise InputError(f"source: its code ended the process, with status {done.returncode}.")
+    answer: T | InputError | InternalError = pickle.loads(done.stdout)
+    if isinstance(answer, InputError | InternalError):
         raise answer
     return answer
 
 
-def _own_line(trace: str) -> str:
-    """The last place in a traceback that is neither ours nor a library's."""
-    others = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix, "<")
-    places = re.findall(r'File "(.+)", line (\d+)', trace)
-    own = [f" ({file}, line {line})" for file, line in places if not file.startswith(others)]
-    return own[-1] if own else ""
+def _explain(error: BaseException, packages: Collection[str]) -> InputError | InternalError:
+    if isinstance(error, InputError):
+        return error
+    # A file that does not compile, or a name that the source lacks, has no frame in the source.
+    lacking = error.obj if isinstance(error, AttributeError) else None
+    owner = getattr(lacking, "__module__", None) or getattr(lacking, "__name__", "")
+    theirs = isinstance(error, SyntaxError) or str(owner).partition(".")[0] in packages
+    if theirs or last_line_in(packages, error):
+        return InputError(f"source: its code failed: {describe_error(error, packages)}")
+    return InternalError("".join(traceback.format_exception(error)))
 
 
 def _serve() -> None:
     channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever the source prints stays out of the answer
-    function, args, kwargs = pickle.load(sys.stdin.buffer)
+    function, packages = pickle.load(sys.stdin.buffer)
     try:
-        answer = function(*args, **kwargs)
-    except InputError as error:
-        answer = error
+        answer = pickle.dumps(function())
+    except (Exception, SystemExit) as error:
+        answer = pickle.dumps(_explain(error, packages))
     with channel:
-        pickle.dump(answer, channel)
+        channel.write(answer)
 
 
 if __name__ == "__main__":

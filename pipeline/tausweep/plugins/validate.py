@@ -1,20 +1,23 @@
 """Packs a job's plug-ins for the workers, and checks that they load from what was packed."""
 
+import functools
 import tempfile
 from pathlib import Path
 
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
+from tausweep.job.references import REFERENCE, PluginReference
 from tausweep.job.schema import Job
-from tausweep.plugins.bundle import FileBundle
-from tausweep.plugins.loader import REFERENCE, PluginReference, blame, relocated
-from tausweep.plugins.subprocess_call import apart
+from tausweep.plugins.bundle import FileBundle, bundle_of, relocated
+from tausweep.plugins.loader import describe_error, load_class, packages_of
+from tausweep.plugins.subprocess_call import call_in_subprocess
 
-# By the key that names it in the job. A domain's options are not its constructor's.
+# Each plug-in with its constructor's options, by its key in the job. A domain has no constructor.
 Wanted = dict[str, tuple[PluginReference, Json | None]]
 
 
 def pack_plugins(job: Job) -> dict[PluginReference, FileBundle]:
+    """Return the files of each plug-in that a job names, once all are known to load."""
     wanted: Wanted = {}
     for section, levels in (("agents", job.agents), ("users", job.users)):
         for label, level in levels.items():
@@ -29,11 +32,11 @@ def pack_plugins(job: Job) -> dict[PluginReference, FileBundle]:
     bundles = {}
     for key, (plugin, _) in wanted.items():
         try:
-            bundles[plugin] = plugin.bundle()
+            bundles[plugin] = bundle_of(plugin)
         except (InputError, OSError) as error:
             raise InputError(f"{key}: {error}") from None
     if wanted:
-        apart(_check, wanted, bundles)
+        call_in_subprocess(functools.partial(_check, wanted, bundles))
     return bundles
 
 
@@ -51,7 +54,7 @@ def _check(wanted: Wanted, bundles: dict[PluginReference, FileBundle]) -> None:
 
 
 def _check_class(plugin: PluginReference, options: Json | None) -> None:
-    kind = plugin.load()
+    kind = load_class(plugin)
     if options is None:
         return
     if not callable(getattr(kind, "reply", None)):
@@ -59,6 +62,5 @@ def _check_class(plugin: PluginReference, options: Json | None) -> None:
     try:
         kind(**options)
     except (Exception, SystemExit) as error:
-        raise InputError(
-            f"{plugin.name} cannot be made from its `options`: {blame(error, plugin.folder)}"
-        ) from None
+        problem = describe_error(error, packages_of(plugin))
+        raise InputError(f"{plugin.name} cannot be made from its `options`: {problem}") from None

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 
+from tausweep.analysis.changes import Changes
 from tausweep.analysis.status import Status
-from tausweep.episode.transcript import Json
+from tausweep.benchmarks.probes import AuditFindings
 from tausweep.job.cells import FACTORS
 from tausweep.report.console import print_lines, print_table
 from tausweep.report.wording import status_lines
 
 
-def print_changes(changes: Json, status: Status) -> None:
-    changed, differing = changes["changed"], changes["tool_results_differ"]
+def print_changes(changes: Changes, status: Status) -> None:
+    changed, differing = changes.changed, changes.tool_results_differ
     labels = [f for f in FACTORS if len({row[f] for row in (*changed, *differing)}) > 1]
     trial = [*labels, "task_id", "trial"]
-    print(f"{len(changed):,} of {changes['regraded']:,} rewards changed.")
+    print(f"{len(changed):,} of {changes.regraded:,} rewards changed.")
     if changed:
         columns = [*trial, "before", "after", "why"]
         print_table(columns, ([str(row[name]) for name in columns] for row in changed))
@@ -24,7 +25,7 @@ def print_changes(changes: Json, status: Status) -> None:
             for row in differing
         )
         print_table([*trial, "first differences"], cells)
-    if tasks := [f"{task['domain']} {task['task_id']}" for task in changes["scenario_changed"]]:
+    if tasks := [f"{task['domain']} {task['task_id']}" for task in changes.scenario_changed]:
         print_lines(
             [f"\nThe source has another scenario for {len(tasks):,} tasks: {', '.join(tasks)}."]
         )
@@ -32,30 +33,29 @@ def print_changes(changes: Json, status: Status) -> None:
     print_lines(status_lines(status))
 
 
-def print_audit(findings: Sequence[Json]) -> None:
+def print_audit(findings: Sequence[AuditFindings]) -> None:
     print_table(
         ["benchmark", "domain", "tasks", "do nothing", "recite the database", "oracle"],
         (
             [
-                f["benchmark"],
-                f["domain"],
-                str(f["tasks"]),
-                *(f"{f[n]:.1%}" for n in ("do_nothing", "recite", "oracle")),
+                f.benchmark,
+                f.domain,
+                str(f.tasks),
+                *(f"{share:.1%}" for share in (f.do_nothing, f.recite, f.oracle)),
             ]
             for f in findings
         ),
     )
     for found in findings:
-        only_reciting = [t for t in found["recite_passes"] if t not in found["do_nothing_passes"]]
+        only_reciting = [t for t in found.recite_passes if t not in found.do_nothing_passes]
+        undecided = found.only_the_judge_decides
         lists = {
-            "Doing nothing passes": found["do_nothing_passes"],
+            "Doing nothing passes": found.do_nothing_passes,
             "Reciting the database also passes": only_reciting,
-            "Doing nothing passes all but the judge, who was not asked": found[
-                "only_the_judge_decides"
-            ],
-            "The oracle fails": found["oracle_fails"],
+            "Doing nothing passes all but the judge, who was not asked": undecided,
+            "The oracle fails": found.oracle_fails,
         }
         lines = [f"  {title}: {', '.join(ids)}" for title, ids in lists.items() if ids]
-        for task_id, errors in found["raising_actions"].items():
+        for task_id, errors in found.raising_actions.items():
             lines += [f"  A reference action of task {task_id} raises: {e[:200]}" for e in errors]
-        print_lines([f"\n{found['benchmark']} {found['domain']}", *lines] if lines else [])
+        print_lines([f"\n{found.benchmark} {found.domain}", *lines] if lines else [])

@@ -12,8 +12,8 @@ from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.report.tables import Table, effects_table
 from tausweep.report.wording import standin_note
+from tausweep.store.paths import run_folder
 from tausweep.store.run import Run
-from tausweep.store.writer import run_folder
 
 
 class Comparison:

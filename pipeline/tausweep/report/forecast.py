@@ -8,6 +8,7 @@ from datetime import timedelta
 import polars as pl
 
 from tausweep.analysis.outcomes import cell_factors
+from tausweep.episode.records import CellSettings
 from tausweep.episode.transcript import Json
 from tausweep.report.console import print_lines
 from tausweep.report.tables import count, tabulate
@@ -73,20 +74,13 @@ def print_forecast(found: Forecast, target: float) -> None:
 
 
 def _settings(row: Json) -> str:
-    settings = json.loads(row["settings"])
+    settings = CellSettings.from_json(row["settings"])
     lines = [
-        " ".join(
-            [
-                f"{role}: {model['model']}",
-                *(f"{k}={json.dumps(v)}" for k, v in model["params"].items()),
-            ]
-        )
-        for role, model in settings["models"].items()
+        " ".join([f"{role}: {m.model}", *(f"{k}={json.dumps(v)}" for k, v in m.params.items())])
+        for role, m in settings.models.items()
     ]
-    others = {
-        name: settings.get(name) for name in ("max_steps", "max_errors", "options", "scaffold")
-    }
-    others["addenda"] = list(settings["addenda"])
+    others = {n: getattr(settings, n) for n in ("max_steps", "max_errors", "options", "scaffold")}
+    others["addenda"] = list(settings.addenda)
     return "\n".join([*lines, " ".join(f"{k}={json.dumps(v)}" for k, v in others.items() if v)])
 
 

@@ -30,12 +30,13 @@ from tausweep.analysis.ranking import FACTORS as RANKED
 from tausweep.analysis.ranking import agreement_of
 from tausweep.analysis.status import status_of
 from tausweep.analysis.variance import variance_of
+from tausweep.episode.records import Flag
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.store.run import Run
 from tausweep.store.schema import TASK
 
-HUNG_UP = "confirmed_and_hung_up"
+HUNG_UP = Flag.CONFIRMED_AND_HUNG_UP.value
 NOTHING = pl.DataFrame()
 _CONTRASTED = ("agent", "user", "addendum", "reasoning", "mode", "benchmark", RUN)
 _CHOSEN = (RUN, "agent", "addendum", "reasoning")  # what a lab can buy reliability with
@@ -229,11 +230,13 @@ class Study:
 
     @cached_property
     def confirmed_and_hung_up(self) -> pl.DataFrame:
+        """Each simulator's share of episodes that it left before the agent could act."""
         episodes = pl.concat(run.episodes for run in self.runs.values())
-        talking = episodes.filter(pl.col("mode") != "no-user").group_by("user")
-        return (
-            talking.agg(share=pl.col("flags").list.contains(HUNG_UP).mean()).sort("user").collect()
+        flagged = episodes.select(
+            *TASK, "mode", "user", share=pl.col("flags").list.contains(HUNG_UP)
         )
+        kept = self._kept(flagged.collect())
+        return kept.filter(~without_user(kept)).group_by("user").agg(pl.mean("share")).sort("user")
 
     @cached_property
     def model_labelled_review(self) -> pl.DataFrame:

@@ -1,68 +1,40 @@
-"""The trials still to play, handed out on demand."""
+"""The work that is still to be done, handed out with its cached replies."""
 
 import itertools
+import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable
 
-import numpy as np
-import polars as pl
+from tausweep.runtime.messages import Assignment
+from tausweep.runtime.work import Work
+from tausweep.store.writer import RunWriter
 
-from tausweep.episode.transcript import Json
-from tausweep.job.cells import FACTORS, episode_id
-from tausweep.runtime.messages import Assignment, Ticket
-from tausweep.runtime.plan import Plan
-from tausweep.store.cache import Replies
-from tausweep.store.schema import CELL_TASK
-
-CHUNK = 4096  # episodes whose cached replies are read at once
-
-
-def plan_frame(plan: Plan) -> pl.DataFrame:
-    """One row for each task of each cell, with the cell's number in `cell`."""
-    cells = [(*cell.labels, cell.task_ids) for cell in plan.cells]
-    schema: Json = {**dict.fromkeys(FACTORS, pl.String), "task_id": pl.List(pl.String)}
-    frame = pl.DataFrame(cells, schema, orient="row").with_row_index("cell").explode("task_id")
-    return frame.with_columns(trials=pl.lit(plan.job.trials, pl.Int64))
+CHUNK = 4096  # units whose cached replies are read at once
+REFRESH_EVERY = 1.0  # seconds between looks at what other runs have added to a shared cache
 
 
 class Backlog:
-    """Goes trial by trial, shuffled inside each round, so a run stopped early is a fair sample."""
+    """Takes units from `work` as they are wanted, and passes over those of closed groups."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        graded: pl.LazyFrame,
-        wanted: Collection[int],
-        find_replies: Callable[[Sequence[int]], dict[int, Replies]],
-    ) -> None:
-        self.plan = plan
-        self.find_replies = find_replies
-        self.open_cells = set(wanted)
-        self._pairs = plan_frame(plan)
-        done = (
-            graded.filter(pl.col("trial") < plan.job.trials)
-            .join(self._pairs.lazy().with_row_index("pair"), on=CELL_TASK)
-            .select("trial", "pair")
-            .collect()
-        )
-        self._due = np.ones((plan.job.trials, self._pairs.height), bool)
-        self._due[done["trial"].to_numpy(), done["pair"].to_numpy()] = False
-        self.graded = done.height
-        self._due &= np.isin(self._pairs["cell"].to_numpy(), list(wanted))
-        self.unplayed = int(self._due.sum())
-        self._tickets = self._rounds()
+    def __init__(self, work: Iterable[Work], groups: Iterable[int], writer: RunWriter) -> None:
+        self.open_groups = set(groups)
+        self._writer = writer
+        self._work = (unit for unit in work if unit.group in self.open_groups)
         self._ready: deque[Assignment] = deque()
-
-    def cells_due(self) -> list[int]:
-        return list(map(int, np.unique(self._pairs["cell"].to_numpy()[self._due.any(axis=0)])))
+        self._refreshed_at = time.monotonic()
 
     def peek(self) -> Assignment | None:
-        while self.open_cells:
+        """Return the next unit without taking it, or None if there is no more."""
+        if self._writer.shares_cache and time.monotonic() - self._refreshed_at > REFRESH_EVERY:
+            if self._writer.cache.refresh():
+                self._ready = deque(self.with_replies(work for work, _ in self._ready))
+            self._refreshed_at = time.monotonic()
+        while self.open_groups:
             if not self._ready:
-                self._ready.extend(self.assign(itertools.islice(self._tickets, CHUNK)))
+                self._ready.extend(self.with_replies(itertools.islice(self._work, CHUNK)))
             if not self._ready:
                 break
-            if self._ready[0].ticket.cell in self.open_cells:
+            if self._ready[0].work.group in self.open_groups:
                 return self._ready[0]
             self._ready.popleft()
         return None
@@ -70,19 +42,12 @@ class Backlog:
     def pop(self) -> Assignment:
         return self._ready.popleft()
 
-    def put_back(self, tickets: Iterable[Ticket]) -> None:
-        self._ready.extendleft(self.assign(tickets))
+    def put_back(self, work: Iterable[Work]) -> None:
+        """Have these units run again, before any other."""
+        self._ready.extendleft(self.with_replies(work))
 
-    def assign(self, tickets: Iterable[Ticket]) -> list[Assignment]:
-        cells = self.plan.cells
-        ids = {t: episode_id(cells[t.cell].labels, t.task_id, t.trial) for t in tickets}
-        cached = self.find_replies(list(ids.values())) if ids else {}
-        return [Assignment(ticket, cached.get(number, {})) for ticket, number in ids.items()]
-
-    def _rounds(self) -> Iterator[Ticket]:
-        cells, task_ids = self._pairs["cell"].to_numpy(), self._pairs["task_id"]
-        for trial, due in enumerate(self._due):
-            order = np.random.default_rng([abs(self.plan.job.seed), trial]).permutation(len(due))
-            for pair in map(int, order[due[order]]):
-                if cells[pair] in self.open_cells:
-                    yield Ticket(int(cells[pair]), task_ids[pair], trial)
+    def with_replies(self, work: Iterable[Work]) -> list[Assignment]:
+        """Pair each unit with what the cache holds for it now."""
+        units = list(work)
+        cached = self._writer.replies([unit.id for unit in units]) if units else {}
+        return [Assignment(unit, cached.get(unit.id, {})) for unit in units]

@@ -1,31 +1,35 @@
-"""Finds the episode that kills its worker, among the many that die with it."""
+"""Finds the unit of work that kills its worker, among the many that die with it."""
 
 from collections import Counter, deque
-from collections.abc import Collection
+from collections.abc import Sequence
 
-from tausweep.runtime.messages import Ticket
+from tausweep.runtime.work import Work
 
 SPLIT = 4
-LONE_DEATHS = 2  # of a worker that played nothing else, before the episode is set aside
+LONE_DEATHS = 2  # of a worker that ran nothing else, before the unit is given up
 
 
-class Suspects:
-    """One death is bad luck. After a second, episodes play apart in ever smaller groups."""
+class CrashBisector:
+    """Narrows down which unit crashes workers.
+
+    A unit that has lost one worker just runs again. After a second it is a suspect. `groups` of
+    suspects run on a worker of their own, and a group that kills that one too is split.
+    """
 
     def __init__(self) -> None:
-        self.groups: deque[list[Ticket]] = deque()
-        self._deaths: Counter[Ticket] = Counter()
-        self._lone_deaths: Counter[Ticket] = Counter()
+        self.groups: deque[list[Work]] = deque()
+        self._deaths: Counter[int] = Counter()
+        self._lone_deaths: Counter[int] = Counter()
 
-    def died(self, tickets: Collection[Ticket], apart: bool) -> tuple[list[Ticket], list[Ticket]]:
-        """Returns the episodes to play again as usual, and those to set aside."""
-        self._deaths.update(tickets)
-        unlucky = sorted(ticket for ticket in tickets if self._deaths[ticket] == 1)
-        suspects = sorted(ticket for ticket in tickets if self._deaths[ticket] > 1)
-        if apart and len(suspects) == 1:
-            self._lone_deaths.update(suspects)
-            if self._lone_deaths[suspects[0]] >= LONE_DEATHS:
-                return unlucky, suspects
-        ways = min(SPLIT if apart else 1, len(suspects))
+    def died(self, lost: Sequence[Work], quarantined: bool) -> tuple[list[Work], list[Work]]:
+        """Take the units of a lost worker. Return those to run as usual, and those to give up."""
+        self._deaths.update(work.id for work in lost)
+        again = [work for work in lost if self._deaths[work.id] == 1]
+        suspects = [work for work in lost if self._deaths[work.id] > 1]
+        if quarantined and len(suspects) == 1:
+            self._lone_deaths[suspects[0].id] += 1
+            if self._lone_deaths[suspects[0].id] >= LONE_DEATHS:
+                return again, suspects
+        ways = min(SPLIT if quarantined else 1, len(suspects))
         self.groups.extend(suspects[start::ways] for start in range(ways))
-        return unlucky, []
+        return again, []

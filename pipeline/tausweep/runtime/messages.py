@@ -1,55 +1,55 @@
-"""The batches that cross between the coordinator and a worker. No single call does."""
+"""The batches that pass between the scheduler and a worker. No single model call does."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tausweep.episode.transcript import Json
+from tausweep.episode.faults import EpisodeFault
+from tausweep.episode.records import CachedReplies
 from tausweep.models.permits import Grant, PermitBatch
-from tausweep.store.manifest import Stop
-
-
-class Ticket(NamedTuple):
-    """One planned trial."""
-
-    cell: int
-    task_id: str
-    trial: int
+from tausweep.runtime.work import Work
 
 
 class Assignment(NamedTuple):
-    ticket: Ticket
-    cached: Mapping[bytes, Json]
+    """A unit of work, with the replies that were paid for in its earlier attempts."""
+
+    work: Work
+    cached: CachedReplies
 
 
 @dataclass
-class Delivery:
+class WorkerCommand:
+    """What the scheduler has to tell one worker."""
+
     assignments: list[Assignment] = field(default_factory=list)
+    prerequisites: dict[int, CachedReplies] = field(default_factory=dict)  # by their ids
     grants: list[Grant] = field(default_factory=list)
-    halts: dict[int, Stop] = field(default_factory=dict)  # by cell
-    setups: dict[int, Mapping[bytes, Json]] = field(default_factory=dict)
-    paced: frozenset[str] | None = None
+    paced: frozenset[str] | None = None  # the pools whose calls need a permit, if that has changed
+    halts: dict[int, EpisodeFault] = field(default_factory=dict)  # the groups to stop, and why
+    abandon: bool = False  # whether to give up even the calls in flight
 
     def __bool__(self) -> bool:
-        return bool(self.assignments or self.grants or self.halts) or self.paced is not None
+        return any(vars(self).values()) or self.paced is not None
 
 
-class Ended(NamedTuple):
-    ticket: Ticket
+class WorkSummary(NamedTuple):
+    """How one attempt at a unit ended."""
+
+    id: int
     cost: float | None = None
     success: bool = False
-    reason: str | None = None  # why it is ungraded
-    detail: str = ""
-    endpoint: int | None = None  # whose fault that was
+    fault: EpisodeFault | None = None
 
 
 @dataclass
-class Report:
-    tables: dict[str, bytes]  # serialized Arrow batches
-    ended: list[Ended]
-    permits: PermitBatch
-    answered: Counter[int]  # calls by endpoint
-    retries: int
-    replayed: int
-    left_out: set[tuple[str, str]]  # an endpoint's key, and a default that its server refused
+class WorkerUpdate:
+    """What has happened in one worker since its last update."""
+
+    tables: dict[str, bytes] = field(default_factory=dict)  # serialized Arrow batches
+    artifacts: list[tuple[int, str, bytes]] = field(default_factory=list)  # a unit's id, and a file
+    ended: list[WorkSummary] = field(default_factory=list)
+    permits: PermitBatch = field(default_factory=PermitBatch)
+    answered: Counter[int] = field(default_factory=Counter)  # calls, by endpoint
+    retries: int = 0
+    replayed: int = 0
+    left_out: set[tuple[str, str]] = field(default_factory=set)  # endpoints' refused defaults

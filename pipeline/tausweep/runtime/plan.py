@@ -1,55 +1,89 @@
-"""Everything that was settled before Ray starts."""
+"""The plan of a sweep: everything that is settled before a worker starts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
 
 from tausweep.benchmarks.catalog import DomainListing
-from tausweep.episode.ports import Role
+from tausweep.benchmarks.sources import upstream_package
+from tausweep.episode.participant import Participant
+from tausweep.episode.records import CellSettings
+from tausweep.episode.runner import EpisodeRunner
 from tausweep.episode.scaffold import Scaffold
 from tausweep.episode.task import PromptSet, Rules
-from tausweep.episode.transcript import Json
-from tausweep.job.cells import Cell, episode_id
+from tausweep.episode.transcript import Role
+from tausweep.job.cells import FACTORS, Cell
+from tausweep.job.references import PluginReference
 from tausweep.job.schema import Job
-from tausweep.models.gateway import GatewaySettings
+from tausweep.models.calls import EpisodeCalls
 from tausweep.plugins.bundle import FileBundle
-from tausweep.plugins.loader import PluginReference
+from tausweep.runtime.context import WorkerContext
+from tausweep.runtime.work import Group, Workload
+
+# Makes a role's participant for one episode. It must be possible to pickle it.
+ParticipantFactory = Callable[[Role, EpisodeCalls], Participant]
 
 
 @dataclass(frozen=True)
-class PlannedCell:
+class PlannedCell(Group):
+    """One cell, with who takes part in its episodes and how they are played."""
+
     labels: Cell
     listing: DomainListing
+    runner: EpisodeRunner
+    participants: Mapping[Role, ParticipantFactory]
     rules: Rules
-    addenda: Mapping[str, str]
-    endpoints: Mapping[str, int]  # by role, into the gateway's endpoints
-    settings: str  # as JSON: the models, parameters and limits in force
     scaffold: Scaffold
-    plugins: Mapping[Role, tuple[PluginReference, Json]]  # each with its options
-
-    @property
-    def setup_id(self) -> int | None:
-        """Where the cache files the calls that build this domain's index, if it needs any."""
-        place = Cell(*self.labels[:2], "", "", "", "", "")
-        return episode_id(place, "", 0) if "embedder" in self.endpoints else None
+    settings: CellSettings
+    needs_setup: bool  # whether its episodes wait for the domain's `set_up`
 
     @property
     def task_ids(self) -> list[str]:
-        return list(self.listing.scenes[self.labels.mode])
+        return list(self.listing.prompts[self.labels.mode])
 
-    def scene(self, task_id: str) -> PromptSet:
-        scene = self.listing.scenes[self.labels.mode][task_id]
-        return self.scaffold.shape(scene.with_addenda(self.addenda), scene.policy)
+    def prompts(self, task_id: str) -> PromptSet:
+        """Return a task's prompts, with this cell's addenda and scaffold."""
+        own = self.listing.prompts[self.labels.mode][task_id]
+        return self.scaffold.shape(own.with_addenda(self.settings.addenda), own.policy)
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Workload):
+    """The workload of a job. Its groups are the job's cells."""
+
+    groups: Sequence[PlannedCell]
     job: Job
-    cells: list[PlannedCell]
-    gateway: GatewaySettings
-    reviewer: int | None  # its endpoint
+    reviewer: int | None  # the reviewer's endpoint
     bundles: Mapping[PluginReference, FileBundle]
 
     @property
+    def cells(self) -> Sequence[PlannedCell]:
+        return self.groups
+
+    @property
     def episodes(self) -> int:
-        tasks = sum(len(cell.listing.scenes[cell.labels.mode]) for cell in self.cells)
+        tasks = sum(len(cell.listing.prompts[cell.labels.mode]) for cell in self.cells)
         return tasks * self.job.trials
+
+    def frame(self) -> pl.DataFrame:
+        """Return the rows of `plan.parquet`, with each cell's number in the column `cell`."""
+        cells = [(*cell.labels, cell.task_ids) for cell in self.cells]
+        schema = pl.Schema({**dict.fromkeys(FACTORS, pl.String()), "task_id": pl.List(pl.String)})
+        frame = pl.DataFrame(cells, schema, orient="row").with_row_index("cell").explode("task_id")
+        return frame.with_columns(trials=pl.lit(self.job.trials, pl.Int64))
+
+    def variables(self) -> dict[str, str]:
+        """Add the job's `.env` wherever other people's code runs, since it may look for it."""
+        theirs = self.bundles or any(cell.source != "builtin" for cell in self.cells)
+        return {**self.gateway.variables, **super().variables()} if theirs else super().variables()
+
+    def packages(self) -> set[str]:
+        hosted = filter(None, map(upstream_package, {cell.source for cell in self.cells}))
+        return set(hosted).union(*(bundle.packages() for bundle in self.bundles.values()))
+
+    async def load(self, source: str, root: Path | None) -> WorkerContext:
+        context = WorkerContext(self, source, root)
+        await context.warm_up()
+        return context

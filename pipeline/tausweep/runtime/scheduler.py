@@ -1,217 +1,285 @@
-"""The driver's loop: hands out episodes and quota, and stores what comes back."""
+"""The one scheduler. It hands out work and quota, and stores what comes back."""
 
+import contextlib
+import functools
 import logging
+import signal
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
-from tausweep.cluster.executor import Crew, Member
+from tausweep.episode.faults import Blame, EpisodeFault, Reason
+from tausweep.episode.records import CachedReplies
 from tausweep.models.budget import Budget
 from tausweep.models.limiter import Limiter
 from tausweep.runtime.backlog import Backlog
-from tausweep.runtime.bisection import Suspects
-from tausweep.runtime.episode import trial_columns
-from tausweep.runtime.health import Health
-from tausweep.runtime.indexes import Indexes
-from tausweep.runtime.messages import Assignment, Ended, Report, Ticket
-from tausweep.runtime.plan import Plan
+from tausweep.runtime.bisection import CrashBisector
+from tausweep.runtime.executor import Executor, WorkerHandle
+from tausweep.runtime.health import EndpointHealth
+from tausweep.runtime.messages import Assignment, WorkerUpdate, WorkSummary
 from tausweep.runtime.stats import RunStats
-from tausweep.runtime.worker import LINGER, SCHEMAS
-from tausweep.store.manifest import Manifest, Stop
-from tausweep.store.schema import FAILURES
+from tausweep.runtime.work import Work, Workload
+from tausweep.runtime.worker import LINGER
+from tausweep.store.manifest import Stop
+from tausweep.store.schema import TABLES
 from tausweep.store.writer import RunWriter
 
 log = logging.getLogger("tausweep")
 
 TICK = 0.1
-# Episodes in flight start here and double each second, so that a wrong key or an unknown quota is
-# met by few calls.
+# The units in flight start at this many and double each second, so that a wrong key or an unknown
+# quota is met by few calls.
 FIRST_WAVE = 64
 GRACE = 2.0  # seconds that an interrupt waits for the replies on their way
-INTERRUPTED = Stop(reason="interrupted", message="The run was interrupted.")
 
 
-class Coordinator:
+class Scheduler:
+    """Runs a backlog on an executor, within the limits and the budget.
+
+    Afterwards, `stops` says why any work was left undone. `on_left_out` is told of each default
+    that a server refuses. With `failure_margin`, all stops once failures outnumber finished units
+    by that many.
+    """
+
     def __init__(
         self,
-        plan: Plan,
+        workload: Workload,
         backlog: Backlog,
-        budget: Budget,
         writer: RunWriter,
-        tally: RunStats,
-        manifest: Manifest,
+        budget: Budget,
+        stats: RunStats,
+        on_left_out: Callable[[str, str], None] = lambda endpoint, name: None,
+        failure_margin: int | None = None,
     ) -> None:
-        self.plan = plan
-        self.backlog = backlog
-        self.budget = budget
-        self.writer = writer
-        self.tally = tally
-        self.limiter = Limiter(plan.gateway.limits, plan.gateway.endpoints)
-        self.health = Health(plan.gateway.endpoints)
-        self.suspects = Suspects()
-        self.indexes = Indexes(writer.replies)
-        self.manifest = manifest
-        self._unpriced_before = tally.unpriced
-        self._wave_began: float | None = None
-        self._reports = 0.0  # from each worker, since then
-        self._models = {endpoint.pool: endpoint.model for endpoint in plan.gateway.endpoints}
+        self.workload, self.backlog, self.writer = workload, backlog, writer
+        self.budget, self.stats = budget, stats
+        self.on_left_out, self.failure_margin = on_left_out, failure_margin
+        self.limiter = Limiter(workload.gateway.limits, workload.gateway.endpoints)
+        self.health = EndpointHealth(workload.gateway.endpoints)
+        self.bisector = CrashBisector()
+        self.stops: list[Stop] = []
+        self._halts: dict[int, EpisodeFault] = {}  # by group
+        # By a prerequisite's id: the units that wait for it, and its replies once it has finished.
+        self._waiting: defaultdict[int, list[tuple[WorkerHandle, Assignment]]] = defaultdict(list)
+        self._finished: dict[int, CachedReplies] = {}
+        self._warn_once = functools.cache(log.warning)
+        self._models = {endpoint.pool: endpoint.model for endpoint in workload.gateway.endpoints}
+        stats.spent, stats.unpriced = writer.spent()
+        self._unpriced_before = stats.unpriced
+        self._began: float | None = None
+        self._updates = 0.0  # from each worker, since then
 
-    def run(self, crew: Crew, interrupt: threading.Event, show: Callable[[RunStats], None]) -> None:
-        self.crew = crew
-        while not interrupt.is_set():
-            crew.fill()
-            self.tally.workers = sum(member.ready for member in crew.members.values())
-            self._start_episodes()
-            if not self.tally.running and not self.backlog.peek():
+    def run(self, executor: Executor, show: Callable[[RunStats], None] = lambda _: None) -> None:
+        """Return when no work is left. After Ctrl-C or SIGTERM, raise KeyboardInterrupt."""
+        self.executor = executor
+        with _catching_interrupts(executor) as interrupted:
+            while not interrupted.is_set():
+                self._start_work()
+                if not self.stats.running and not self.backlog.peek():
+                    return
+                self._exchange()
+                show(self.stats)
+            self._halt(
+                range(len(self.workload.groups)), Reason.INTERRUPTED, "The run was interrupted."
+            )
+            self._drain()
+            for worker in executor.workers.values():
+                worker.outbox.abandon = True
+            self._drain()
+        raise KeyboardInterrupt(f"{self.writer.folder} is saved. The same call resumes it.")
+
+    def _drain(self) -> None:
+        deadline = time.monotonic() + GRACE
+        while self.stats.running and time.monotonic() < deadline:
+            self._exchange()
+
+    def _start_work(self) -> None:
+        stats, workers, now = self.stats, self.executor.workers.values(), time.monotonic()
+        stats.workers = sum(worker.capacity > 0 for worker in workers)
+        if self._began is None:
+            if not 0 < stats.workers == len(workers):
                 return
-            self._exchange()
-            show(self.tally)
-        self._halt(range(len(self.plan.cells)), INTERRUPTED)
-        self._drain(GRACE)
-        for member in crew.members.values():
-            member.actor.abandon.remote()
-        self._drain(GRACE)
+            self._began = stats.began = now
+        self._start_suspects()
+        # A stalled worker has sent nothing yet, so time counts only as far as workers report.
+        doublings = min(now - self._began, self._updates * LINGER, 30)
+        room = min(self.workload.max_concurrency, FIRST_WAVE * 2**doublings)
+        while stats.running < room and (assignment := self.backlog.peek()):
+            if not (worker := self._least_busy(assignment.work)):
+                return
+            blind = self.budget.dollars and stats.unpriced > self._unpriced_before
+            if blind or not self.budget.admit(assignment.work.group, stats.spent):
+                if not stats.running:
+                    self._stop_for_budget(bool(blind))
+                return
+            stats.running += 1
+            self._assign(worker, self.backlog.pop())
 
-    def _drain(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while self.tally.running and time.monotonic() < deadline:
-            self._exchange()
+    def _least_busy(self, work: Work) -> WorkerHandle | None:
+        source, workers = self.workload.groups[work.group].source, self.executor.workers.values()
+        able = [w for w in workers if w.capacity and w.source == source and not w.quarantined]
+        free = [worker for worker in able if len(worker.work) < worker.capacity]
+        if able and not free:
+            self._warn_once(
+                f"The system's limit on open files holds a worker to {able[0].capacity:,} episodes "
+                "at once. For more, raise the hard limit (`ulimit -Hn`), or add --workers."
+            )
+        return min(free, key=lambda worker: len(worker.work), default=None)
+
+    def _start_suspects(self) -> None:
+        """Run the bisector's groups, one at a time and each on a new worker."""
+        for worker in [worker for worker in self.executor.workers.values() if worker.quarantined]:
+            if worker.work:
+                return
+            self.executor.stop(worker)
+        due, groups = self.bisector.groups, self.workload.groups
+        if due and (fresh := self.executor.quarantine(groups[due[0][0].group].source)):
+            for assignment in self.backlog.with_replies(due.popleft()):
+                self._assign(fresh, assignment)
+
+    def _assign(self, worker: WorkerHandle, assignment: Assignment) -> None:
+        """Give a unit to a worker. It is sent once its prerequisite, if any, has finished."""
+        work, needed = assignment.work, assignment.work.prerequisite
+        worker.work[work.id] = work
+        if work.is_trial and work.group in self._halts:
+            self._fail_unsent(worker, work, self._halts[work.group])
+        elif needed and needed.id not in self._finished:
+            if needed.id not in self._waiting:
+                self._assign(worker, *self.backlog.with_replies([needed]))
+            self._waiting[needed.id].append((worker, assignment))
+        else:
+            if needed and needed.id not in worker.prerequisites:
+                worker.prerequisites.add(needed.id)
+                worker.outbox.prerequisites[needed.id] = self._finished[needed.id]
+            worker.outbox.assignments.append(assignment)
 
     def _exchange(self) -> None:
-        now = time.monotonic()
+        now, workers = time.monotonic(), self.executor.workers
         for number, grants in self.limiter.grant(now).items():
-            self.crew.members[number].outbox.grants += grants
-        self.crew.send(self.limiter.paced(now))
-        for member, news in self.crew.listen(TICK):
-            if isinstance(news, Report):
-                self._receive(member, news)
+            workers[number].outbox.grants += grants
+        paced = self.limiter.paced(now)
+        for worker in workers.values():
+            if worker.paced != paced:
+                worker.paced = worker.outbox.paced = paced
+        for worker, update in self.executor.exchange(TICK):
+            if isinstance(update, WorkerUpdate):
+                self._receive(worker, update)
             else:
-                self._mourn(member, news)
+                self._on_worker_lost(worker, update)
+        self.backlog.put_back(self.health.take_retries())
         self.writer.tick()
 
-    def _start_episodes(self) -> None:
-        now = time.monotonic()
-        if self._wave_began is None:
-            if not 0 < self.tally.workers == len(self.crew.members):
-                return
-            self._wave_began = self.tally.began = now
-        self._isolate_suspects()
-        # A stalled worker has sent nothing yet, so time counts only as far as workers report.
-        doublings = min(now - self._wave_began, self._reports * LINGER, 30)
-        room = min(self.plan.job.max_concurrency, FIRST_WAVE * 2**doublings)
-        while self.tally.running < room and (assignment := self.backlog.peek()):
-            cell = assignment.ticket.cell
-            member = self.crew.least_busy(self.plan.cells[cell].listing.source)
-            if member is None:
-                return
-            blind = self.plan.job.budget_usd and self.tally.unpriced > self._unpriced_before
-            if blind or not self.budget.admit(cell, self.tally.spent):
-                if not self.tally.running:
-                    self._stop_for_budget()
-                return
-            self.tally.running += 1
-            self._assign(member, [self.backlog.pop()])
+    def _receive(self, worker: WorkerHandle, update: WorkerUpdate) -> None:
+        self._updates += (self._began is not None) / len(self.executor.workers)
+        for artifact in update.artifacts:
+            self.writer.add_artifact(*artifact)
+        for table, data in update.tables.items():
+            self.writer.add(table, rows := pa.ipc.read_record_batch(data, TABLES[table]))
+            if table == "replies":
+                self.stats.charge(rows)
+        self.stats.count(update, self._models)
+        for endpoint, name in sorted(update.left_out):
+            self.on_left_out(endpoint, name)
+        self.limiter.receive(worker.number, update.permits, time.monotonic())
+        self.health.answered(update.answered)
+        for summary in update.ended:
+            self._end(worker.work.pop(summary.id), summary)
 
-    def _assign(self, member: Member, assignments: list[Assignment]) -> None:
-        for assignment in assignments:
-            host = self.indexes.host(self.plan.cells[assignment.ticket.cell], member)
-            host.tickets.add(assignment.ticket)
-            host.outbox.assignments.append(assignment)
+    def _end(self, work: Work, summary: WorkSummary) -> None:
+        stats, fault = self.stats, summary.fault
+        if not work.is_trial:
+            if not fault:
+                self._finished[work.id] = self.writer.replies([work.id]).get(work.id, {})
+            self._release_waiting(work, fault)
+            return
+        self._release([work])
+        stats.outcomes[fault.reason if fault else "pass" if summary.success else "fail"] += 1
+        if not fault:
+            stats.graded += 1
+            self.budget.learn(work.group, summary.cost or 0.0)
+        elif work.group in self.backlog.open_groups:
+            groups, still_open = self.workload.groups, list(self.backlog.open_groups)
+            if advice := self.health.failed(work, fault):
+                using = [n for n in still_open if fault.endpoint in groups[n].endpoints.values()]
+                log.warning(message := f"{fault.detail} {advice}")
+                self._halt(using, fault.reason, message, fault.blame)
+            elif self.failure_margin and stats.errors >= stats.finished + self.failure_margin:
+                self._halt(still_open, fault.reason, fault.detail, fault.blame)
 
-    def _stop_for_budget(self) -> None:
+    def _release_waiting(self, prerequisite: Work, fault: EpisodeFault | None) -> None:
+        """Send on the units that waited for a prerequisite, or end them with its fault."""
+        for worker, assignment in self._waiting.pop(prerequisite.id):
+            if worker.number not in self.executor.workers:
+                continue  # the unit was dealt with when its worker was lost
+            if fault:
+                self._fail_unsent(worker, assignment.work, fault)
+            else:
+                self._assign(worker, assignment)
+
+    def _fail_unsent(self, worker: WorkerHandle, work: Work, fault: EpisodeFault) -> None:
+        self.writer.add_records(filter(None, [work.failure(fault, None)]))
+        self._end(worker.work.pop(work.id), WorkSummary(work.id, fault=fault))
+
+    def _release(self, trials: Iterable[Work]) -> None:
+        for work in trials:
+            self.stats.running -= 1
+            self.budget.ended(work.group)
+
+    def _halt(
+        self, groups: Iterable[int], reason: Reason, message: str, blame: Blame = Blame.HARNESS
+    ) -> None:
+        halts = dict.fromkeys(groups, EpisodeFault(reason, blame, message))
+        self.stops.append(Stop(reason=reason, message=message))
+        self._halts |= halts
+        self.backlog.open_groups -= halts.keys()
+        for worker in self.executor.workers.values():
+            worker.outbox.halts |= halts
+
+    def _stop_for_budget(self, blind: bool) -> None:
         message = (
-            f"${self.tally.spent:,.2f} of the ${self.plan.job.budget_usd:,.2f} budget is spent, "
+            f"${self.stats.spent:,.2f} of the ${self.budget.dollars:,.2f} budget is spent, "
             "and the rest is too little for another episode. Raise budget_usd to go on."
         )
-        if self.tally.unpriced > self._unpriced_before:
+        if blind:
             message = "A reply came without token counts, so budget_usd cannot be kept. Remove it."
-        self.backlog.open_cells.clear()
-        self.manifest.stops.append(Stop(reason="budget", message=message))
+        self._halt(list(self.backlog.open_groups), Reason.BUDGET, message)
 
-    def _isolate_suspects(self) -> None:
-        """One more worker plays the groups of suspects, one group at a time."""
-        for member in [m for m in self.crew.members.values() if m.solitary]:
-            if member.tickets:
-                return
-            self.crew.dismiss(member)
-        if self.suspects.groups and self.crew.can_hire:
-            group = self.suspects.groups.popleft()
-            source = self.plan.cells[group[0].cell].listing.source
-            self._assign(self.crew.hire(source, solitary=True), self.backlog.assign(group))
-
-    def _receive(self, member: Member, report: Report) -> None:
-        self._reports += (self._wave_began is not None) / len(self.crew.members)
-        for table, data in report.tables.items():
-            rows = pa.ipc.read_record_batch(pa.py_buffer(data), SCHEMAS[table])
-            self.writer.add(table, rows)
-            if table == "replies":
-                self.tally.charge(rows)
-                if rows["trial"].null_count:
-                    self.indexes.look_for(
-                        rows.filter(rows["trial"].is_null())["episode"].to_pylist()
-                    )
-        for key, name in sorted(report.left_out):
-            if name not in self.manifest.left_out.setdefault(key, []):
-                log.warning("%s: its server refuses the default %s: left out.", key, name)
-                self.manifest.left_out[key].append(name)
-                self.writer.save(self.manifest)
-        for pool, traffic in report.permits.traffic.items():
-            if traffic.waits:
-                self.tally.waits.add((self._models[pool],), traffic.waits)
-        self.tally.retries += report.retries
-        self.tally.replayed += report.replayed
-        self.limiter.receive(member.number, report.permits, time.monotonic())
-        self.health.answered(report.answered)
-        for ended in report.ended:
-            member.tickets.remove(ended.ticket)
-            self._end(ended)
-        self.backlog.put_back(self.health.take_retries())
-
-    def _end(self, ended: Ended) -> None:
-        self._release([ended.ticket])
-        self.tally.outcomes[ended.reason or ("pass" if ended.success else "fail")] += 1
-        if ended.reason is None:
-            self.tally.graded += 1
-            self.budget.learn(ended.ticket.cell, ended.cost or 0.0)
-        elif ended.ticket.cell in self.backlog.open_cells and (stop := self.health.failed(ended)):
-            cells = self.plan.cells
-            using = [
-                n for n in self.backlog.open_cells if ended.endpoint in cells[n].endpoints.values()
-            ]
-            log.warning(stop.message)
-            self._halt(using, stop)
-
-    def _release(self, tickets: Iterable[Ticket]) -> None:
-        for ticket in tickets:
-            self.tally.running -= 1
-            self.budget.ended(ticket.cell)
-
-    def _halt(self, cells: Iterable[int], stop: Stop) -> None:
-        halts = dict.fromkeys(cells, stop)
-        self.manifest.stops.append(stop)
-        self.backlog.open_cells -= halts.keys()
-        for member in self.crew.members.values():
-            member.outbox.halts |= halts
-
-    def _mourn(self, member: Member, why: str) -> None:
-        why = self.plan.gateway.redactor()(why)
-        log.warning("A worker was lost (%s). Its %d episodes go on.", why, len(member.tickets))
-        self.limiter.forget(member.number, time.monotonic())
+    def _on_worker_lost(self, worker: WorkerHandle, why: str) -> None:
+        why = self.workload.gateway.redactor()(why)
+        trials = [work for work in worker.work.values() if work.is_trial]
+        log.warning("A worker was lost (%s). Its %d episodes go on.", why, len(trials))
+        self.limiter.forget(worker.number, time.monotonic())
         # Suspects stay counted as running, and keep their share of the budget.
-        again, set_aside = self.suspects.died(member.tickets, member.solitary)
-        self._release(again + set_aside)
+        again, given_up = self.bisector.died(trials, worker.quarantined)
+        self._release(again + given_up)
         self.backlog.put_back(again)
-        rows = [
-            trial_columns(self.plan, ticket)
-            | {
-                "reason": "kills_worker" if ticket in set_aside else "worker_lost",
-                "detail": why,
-                "started_at": int(time.time() * 1e6),
-            }
-            for ticket in member.tickets
-        ]
-        if rows:
-            self.writer.add("failures", pa.RecordBatch.from_pylist(rows, FAILURES))
-        self.tally.outcomes.update(str(row["reason"]) for row in rows)
+        reasons = [Reason.KILLS_WORKER if w in given_up else Reason.WORKER_LOST for w in trials]
+        self.stats.outcomes.update(reasons)
+        faults = (EpisodeFault(reason, Blame.HARNESS, why) for reason in reasons)
+        failures = (work.failure(fault, None) for work, fault in zip(trials, faults, strict=True))
+        self.writer.add_records(filter(None, failures))
+        for work in worker.work.values():
+            if not work.is_trial:  # the first unit that still waits starts it again
+                self._release_waiting(work, None)
+
+
+@contextlib.contextmanager
+def _catching_interrupts(executor: Executor) -> Iterator[threading.Event]:
+    """Turn Ctrl-C and a cluster's SIGTERM into a flag, so that neither lands inside a write."""
+    interrupted = threading.Event()
+
+    def handle(*_: object) -> None:
+        interrupted.set()
+        executor.interrupt()
+
+    main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield interrupted
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,12 +10,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tausweep.models.prices import Usage
+from tausweep.runtime.messages import WorkerUpdate
 
 BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0)
 
 
 class Durations:
-    """By labels: how many fell in each bucket, and their sum in seconds."""
+    """A histogram for each set of labels: the count in each bucket, and the sum in seconds."""
 
     def __init__(self) -> None:
         self.held: dict[tuple[str, ...], tuple[NDArray[np.int64], float]] = {}
@@ -28,6 +29,8 @@ class Durations:
 
 @dataclass
 class RunStats:
+    """How far a schedule has come, and what it has used."""
+
     planned: int
     budget: float | None = None
     workers: int = 0
@@ -49,15 +52,27 @@ class RunStats:
 
     @property
     def errors(self) -> int:
-        return self.outcomes.total() - self.outcomes["pass"] - self.outcomes["fail"]
+        return self.outcomes.total() - self.finished
+
+    @property
+    def finished(self) -> int:
+        return self.outcomes["pass"] + self.outcomes["fail"]
 
     @property
     def rate(self) -> float:
-        """Episodes graded a second, since the workers were ready."""
-        graded = self.outcomes["pass"] + self.outcomes["fail"]
-        return graded / max(time.monotonic() - self.began, 1e-3)
+        """The episodes that were graded a second, since the workers were ready."""
+        return self.finished / max(time.monotonic() - self.began, 1e-3)
+
+    def count(self, update: WorkerUpdate, models: Mapping[str, str]) -> None:
+        """Add a worker's retries, replays and waits. `models` names the model of each pool."""
+        self.retries += update.retries
+        self.replayed += update.replayed
+        for pool, traffic in update.permits.traffic.items():
+            if traffic.waits:
+                self.waits.add((models[pool],), traffic.waits)
 
     def charge(self, replies: pa.RecordBatch) -> None:
+        """Add paid calls to the totals."""
         amounts = ("cost_usd", *Usage._fields)
         sums = [([], "count_all"), ("latency_s", "list"), *((name, "sum") for name in amounts)]
         groups = pa.table(replies).group_by(["role", "model"], use_threads=False).aggregate(sums)

@@ -1,31 +1,135 @@
-"""What a worker does: thousands of episodes as coroutines in one process."""
+"""What a worker does: it runs thousands of units of work as coroutines on one event loop."""
 
 import asyncio
 import contextlib
-import gc
-import os
+import functools
 import resource
-from collections import Counter, defaultdict
+import sys
+from collections import Counter
 from pathlib import Path
 
-from tausweep.episode.ports import EpisodeFault
-from tausweep.episode.transcript import Json
+from tausweep.episode.faults import Blame, EpisodeFault, Reason, blaming
+from tausweep.episode.records import CachedReplies, CallRecord
+from tausweep.episode.transcript import storable
+from tausweep.models.calls import EpisodeCalls
 from tausweep.models.gateway import Gateway
 from tausweep.models.permits import Permits
-from tausweep.runtime.episode import Episode, Player
-from tausweep.runtime.messages import Delivery, Ended, Report
-from tausweep.runtime.plan import Plan
-from tausweep.store.rows import batch_of
-from tausweep.store.schema import EPISODES, FAILURES, REPLIES
+from tausweep.runtime.messages import WorkerCommand, WorkerUpdate, WorkSummary
+from tausweep.runtime.work import Attempt, Output, Work, Workload
+from tausweep.store.records import Costs, PaidCall, Record, batches_of
 
-SCHEMAS = {"replies": REPLIES, "episodes": EPISODES, "failures": FAILURES}
-# The longest that news waits here. It goes sooner when it holds up a good share of the work.
+# The longest that an update is held back. It goes sooner if much of the work is waiting for it.
 LINGER, LINGER_WHEN_PACED = 0.25, 0.1
 MOST_FILES = 1 << 20
+SPARE_FILES = 200  # for Ray, and for what a source opens
 
 
-def raise_file_limit() -> int:
-    """Each call in flight is an open file. Returns the limit that the system allows."""
+class WorkerLoop:
+    """Takes the scheduler's commands, and gathers rows until its next update is collected."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
+        self.has_slots = any(limit.concurrency for limit in workload.gateway.limits.values())
+        self.urgent = asyncio.Event()
+        self.permits = Permits(self._check_urgency)
+        self.gateway = Gateway(workload.gateway, self.permits)
+        self.running: dict[asyncio.Task[Output], tuple[Work, Attempt]] = {}
+        self.prerequisites: dict[int, CachedReplies] = {}
+        self.records: list[Record] = []
+        self.update = WorkerUpdate()
+
+    async def start(self, source: str, root: Path | None) -> int:
+        """Load a source, and return how many units the limit on open files allows at once."""
+        self.context = await self.workload.load(source, root)
+        # An episode may keep a connection open to its agent's server, and one to its simulator's.
+        real = (e for e in self.gateway.endpoints if e.transport != "standin")
+        each = min(len({endpoint.api_bases or endpoint.model for endpoint in real}), 2)
+        return max(_raise_file_limit() - SPARE_FILES, 2) // each if each else sys.maxsize
+
+    def deliver(self, command: WorkerCommand) -> None:
+        """Start and stop work as the scheduler says."""
+        if command.paced is not None:
+            self.permits.paced = command.paced
+        self.prerequisites |= command.prerequisites
+        self.permits.grant(command.grants)
+        for work, cached in command.assignments:
+            attempt = Attempt(self._calls(work, cached), functools.partial(self._replaying, work))
+            task = asyncio.create_task(self._run(work, attempt))
+            self.running[task] = work, attempt
+            task.add_done_callback(self._finish)
+        for task, (work, attempt) in (
+            self.running.items() if command.halts or command.abandon else ()
+        ):
+            state = attempt.calls.state
+            if work.is_trial:
+                state.halt = state.halt or command.halts.get(work.group)
+            # A reply that is on its way has been paid for, so a halt waits for it.
+            if command.abandon or (state.halt and not state.sending):
+                task.cancel()
+
+    async def collect(self) -> WorkerUpdate:
+        """Wait a moment for more to happen, and return all that has."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LINGER_WHEN_PACED if self.permits.paced else LINGER):
+                await self.urgent.wait()
+        self.urgent.clear()
+        update, gateway, batches = self.update, self.gateway, batches_of(self.records)
+        update.tables = {table: rows.serialize().to_pybytes() for table, rows in batches.items()}
+        update.permits = self.permits.take()
+        update.answered, update.retries = gateway.answered, gateway.retries
+        update.left_out = {(q.endpoint.key, name) for q in gateway.quirks for name in q.left_out}
+        self.update, self.records = WorkerUpdate(), []
+        gateway.answered, gateway.retries = Counter(), 0
+        return update
+
+    def _calls(self, work: Work, cached: CachedReplies) -> EpisodeCalls:
+        charged_to = work.charged_to() | {"episode": work.id}
+
+        def on_paid(call: CallRecord, key: bytes, reply: str | None) -> None:
+            self.records.append(PaidCall(charged_to, call, key, reply))
+
+        state = work.call_state(self.context, self.gateway.settings.timeouts.episode)
+        endpoints = self.workload.groups[work.group].endpoints
+        return EpisodeCalls(self.gateway, endpoints, state, cached, on_paid)
+
+    def _replaying(self, work: Work) -> EpisodeCalls:
+        prerequisite = work.prerequisite
+        assert prerequisite
+        return self._calls(prerequisite, self.prerequisites[prerequisite.id])
+
+    async def _run(self, work: Work, attempt: Attempt) -> Output:
+        with blaming(Blame.HARNESS):
+            return await work.run(self.context, attempt)
+
+    def _finish(self, task: asyncio.Task[Output]) -> None:
+        work, attempt = self.running.pop(task)
+        error = attempt.calls.state.halt if task.cancelled() else task.exception()
+        if error or task.cancelled():
+            if not isinstance(error, EpisodeFault):
+                error = EpisodeFault(Reason.INTERRUPTED, Blame.HARNESS, "")
+            detail = storable(self.gateway.redact(error.detail))
+            fault = EpisodeFault(error.reason, error.blame, detail, error.endpoint)
+            output = Output(work.failure(fault, attempt))
+        else:
+            fault, output = None, task.result()
+        calls, update = attempt.calls.records, self.update
+        if output.record:
+            self.records.append(output.record)
+        update.artifacts += ((work.id, name, data) for name, data in output.artifacts.items())
+        update.ended.append(WorkSummary(work.id, Costs.total(calls), output.success, fault))
+        update.replayed += sum(bool(call.replayed) for call in calls)
+        self._check_urgency()
+
+    def _check_urgency(self) -> None:
+        batch = self.permits.batch
+        stalled = len(self.update.ended) + len(batch.asks)
+        freed = len(batch.settled) if self.has_slots else 0
+        if 4 * stalled > len(self.running) or 4 * freed > self.permits.held:
+            self.urgent.set()
+
+
+def _raise_file_limit() -> int:
+    """Raise the limit on open files, of which each call in flight takes one, and return it."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     ceiling = MOST_FILES if hard == resource.RLIM_INFINITY else hard
     for wanted in (ceiling, min(ceiling, 24_576)):  # macOS refuses more, whatever it says
@@ -33,90 +137,3 @@ def raise_file_limit() -> int:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
             return wanted
     return soft
-
-
-class Shift:
-    def __init__(self, plan: Plan, source: str, home: str | None, root: Path) -> None:
-        os.environ.update(plan.gateway.variables)
-        if home:
-            os.environ["HOME"] = home
-        self.has_slots = any(limit.concurrency for limit in plan.job.limits.values())
-        self.urgent = asyncio.Event()
-        self.permits = Permits(self._weigh_news)
-        self.gateway = Gateway(plan.gateway, self.permits)
-        self.player = Player(plan, source, self.gateway, root.resolve())
-        self.running: dict[asyncio.Task[Json], Episode] = {}
-        self.ended: list[Ended] = []
-        self.replayed = 0
-
-    async def prepare(self) -> None:
-        await self.player.warm_up()
-        # The databases never become garbage, and the collector would keep walking them.
-        gc.freeze()
-        # An episode leaves few cycles, while a collection walks every call in flight.
-        gc.set_threshold(300_000, 3, 3)
-
-    def deliver(self, delivery: Delivery) -> None:
-        if delivery.paced is not None:
-            self.permits.paced = delivery.paced
-        self.player.setups |= delivery.setups
-        self.permits.grant(delivery.grants)
-        for assignment in delivery.assignments:
-            episode = Episode(self.player, assignment)
-            task = asyncio.create_task(episode.play())
-            self.running[task] = episode
-            task.add_done_callback(self._finish)
-        if delivery.halts:
-            for task, episode in self.running.items():
-                if stop := delivery.halts.get(episode.ticket.cell):
-                    caller = episode.calls.caller
-                    caller.halt = EpisodeFault(stop.reason, stop.message)
-                    if not caller.sending:  # a reply on its way is paid for: wait, and keep it
-                        task.cancel()
-
-    async def collect(self) -> Report:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(LINGER_WHEN_PACED if self.permits.paced else LINGER):
-                await self.urgent.wait()
-        self.urgent.clear()
-        tables = {
-            table: batch_of(rows, SCHEMAS[table]).serialize().to_pybytes()
-            for table, rows in self.player.rows.items()
-        }
-        gateway = self.gateway
-        report = Report(
-            tables,
-            self.ended,
-            self.permits.take(),
-            gateway.answered,
-            gateway.retries,
-            self.replayed,
-            {(q.endpoint.key, name) for q in gateway.quirks for name in q.left_out},
-        )
-        self.player.rows, self.ended, self.replayed = defaultdict(list), [], 0
-        gateway.answered, gateway.retries = Counter(), 0
-        return report
-
-    def abandon(self) -> None:
-        """Give up the calls in flight too."""
-        for task in self.running:
-            task.cancel()
-
-    def _finish(self, task: asyncio.Task[Json]) -> None:
-        episode = self.running.pop(task)
-        if task.cancelled():
-            outcome: Json | BaseException = episode.calls.caller.halt or EpisodeFault(
-                "interrupted", ""
-            )
-        else:
-            outcome = task.exception() or task.result()
-        self.ended.append(episode.record(outcome))
-        self.replayed += sum(call["replayed"] for call in episode.calls.calls)
-        self._weigh_news()
-
-    def _weigh_news(self) -> None:
-        batch = self.permits.batch
-        stalled = len(self.ended) + len(batch.asks)
-        freed = len(batch.settled) if self.has_slots else 0
-        if 4 * stalled > len(self.running) or 4 * freed > self.permits.held:
-            self.urgent.set()

@@ -1,4 +1,4 @@
-"""Model replies, filed by episode. Several runs may share one cache, even at the same time."""
+"""Model replies, filed by episode. Several runs may use one cache at the same time."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,13 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tausweep.episode.transcript import Json
-from tausweep.store.parts import intact_parts, open_part, write_part
+from tausweep.episode.records import CachedReplies, CachedReply, CallRecord
+from tausweep.store import parts
 from tausweep.store.paths import StoragePath
 from tausweep.store.schema import REPLIES, TRIAL_KEY
 
-Replies = dict[bytes, Json]  # by cache key
-_KEPT = [name for name in REPLIES.names if name not in TRIAL_KEY]
+_KEPT = pa.schema(column for column in REPLIES if column.name not in TRIAL_KEY)
 
 
 class ReplyCache:
@@ -22,30 +21,33 @@ class ReplyCache:
 
     def __init__(self, folder: StoragePath) -> None:
         self.folder = folder
-        self._episodes: dict[StoragePath, NDArray[np.int64]] | None = None
+        self._episodes: dict[StoragePath, NDArray[np.int64]] | None = None  # until the first use
 
     def add(self, stem: str, replies: pa.Table) -> None:
-        part = write_part(self.folder, stem, replies)
+        part = parts.write_part(self.folder, stem, replies)
         if self._episodes is not None:
-            self._episodes[part] = _episodes_in(replies)
+            self._episodes[part] = np.unique(replies["episode"].to_numpy())
 
-    def find(self, episodes: Sequence[int], unwritten: pa.Table) -> dict[int, Replies]:
+    def refresh(self) -> bool:
+        """Take in the parts that have appeared since the last look, and say if there were any."""
+        self._episodes = known = self._episodes or {}
+        new = parts.intact_parts(self.folder, skip=known)
+        for part in new:
+            known[part] = np.unique(parts.open_part(part).read(["episode"])["episode"].to_numpy())
+        return bool(new)
+
+    def find(self, episodes: Sequence[int], unwritten: pa.Table) -> dict[int, CachedReplies]:
+        """Return the usable replies of these episodes, from the parts and from `unwritten`."""
         if self._episodes is None:
-            self._episodes = {
-                part: _episodes_in(open_part(part).read(["episode"]))
-                for part in intact_parts(self.folder)
-            }
-        wanted = np.array(episodes, np.int64)
-        holding = [part for part, held in self._episodes.items() if np.isin(held, wanted).any()]
+            self.refresh()
+        wanted, known = np.array(episodes, np.int64), self._episodes or {}
+        holding = [part for part in sorted(known) if np.isin(known[part], wanted).any()]
         keep = pc.field("episode").isin(pa.array(wanted)) & pc.field("reply").is_valid()
-        tables = [open_part(part).read(_KEPT).filter(keep) for part in holding]
-        found: defaultdict[int, Replies] = defaultdict(dict)
-        for table in (*tables, unwritten.filter(keep).select(_KEPT)):
+        tables = [parts.read_part(part, _KEPT).filter(keep) for part in holding]
+        found: defaultdict[int, dict[bytes, CachedReply]] = defaultdict(dict)
+        for table in (*tables, unwritten.filter(keep).select(_KEPT.names)):
             for row in table.to_pylist():
+                episode, key, reply = row.pop("episode"), row.pop("key"), row.pop("reply")
                 # The first reply stands: later ones in its episode were answers to it.
-                found[row.pop("episode")].setdefault(row.pop("key"), row)
-        return found
-
-
-def _episodes_in(table: pa.Table) -> NDArray[np.int64]:
-    return np.unique(table["episode"].to_numpy())
+                found[episode].setdefault(key, CachedReply(CallRecord(**row), reply))
+        return dict(found)

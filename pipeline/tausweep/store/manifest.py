@@ -5,12 +5,17 @@ import json
 import platform
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, Field, JsonValue
 
+from tausweep.benchmarks.protocol import Family
+from tausweep.episode.faults import Reason
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
+from tausweep.job.schema import Job, Limit, Timeouts
+from tausweep.store.migrations import upgrade_manifest
 from tausweep.store.parts import write_whole
 from tausweep.store.paths import StoragePath
 from tausweep.store.schema import FORMAT_VERSION
@@ -21,7 +26,7 @@ FILE = "manifest.json"
 class Source(BaseModel):
     """The release that a benchmark ran on."""
 
-    family: Literal["builtin", "tau2", "tau1", "plugin"]
+    family: Family
     name: str
     version: str | None = None
     commit: str | None = None
@@ -31,7 +36,7 @@ class Source(BaseModel):
 class Stop(BaseModel):
     """Why trials were left unplayed."""
 
-    reason: str
+    reason: Reason
     message: str
 
 
@@ -43,12 +48,32 @@ class LabelBinding(BaseModel):
     value: JsonValue
 
 
+class StoredBenchmark(BaseModel):
+    source: str | None = None
+    split: str | None = None
+
+
+class StoredJob(BaseModel):
+    """The settings of a run's job that later commands follow. An import has only the defaults."""
+
+    benchmarks: dict[str, StoredBenchmark] = {}
+    reviewer: Json | None = None
+    limits: dict[str, Limit] = {}
+    attempts: int = Job.model_fields["attempts"].default
+    timeouts: Timeouts = Timeouts()
+    budget_usd: float | None = None
+    cache: Path | None = None
+    tags: dict[str, str] = {}
+
+
 def versions() -> dict[str, str]:
     names = ("tausweep", "litellm", "ray", "polars", "pyarrow")
     return {"python": platform.python_version()} | {n: importlib.metadata.version(n) for n in names}
 
 
 class Manifest(BaseModel):
+    """The contents of manifest.json."""
+
     format_version: int = FORMAT_VERSION
     name: str
     origin: Literal["run", "import", "regrade"] = "run"
@@ -63,9 +88,16 @@ class Manifest(BaseModel):
     left_out: dict[str, list[str]] = Field({}, description="Defaults that a provider cannot take.")
     meanings: list[LabelBinding] = []
     notes: list[str] = Field([], description="What a reader should know of an import.")
+    former_headers: list[Json] = Field(
+        [], description="Headers in the cache keys of format 1, until the run is complete."
+    )
+
+    @property
+    def stored_job(self) -> StoredJob:
+        return StoredJob.model_validate(self.job)
 
     def plan_tasks(self, tasks: Iterable[tuple[str, ...]]) -> None:
-        """Each task is its benchmark, domain and id."""
+        """List the planned tasks, each of which is given as its benchmark, domain and id."""
         for benchmark, domain, task_id in dict.fromkeys(tasks):
             self.tasks.setdefault(benchmark, {}).setdefault(domain, []).append(task_id)
 
@@ -80,7 +112,7 @@ def read_manifest(folder: StoragePath) -> Manifest:
     try:
         fields = json.loads(path.read_bytes())
         if (version := fields["format_version"]) <= FORMAT_VERSION:
-            return Manifest.model_validate(fields)
+            return Manifest.model_validate(upgrade_manifest(fields))
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path}: damaged, or not tausweep's. Restore it from a copy.") from None
     raise InputError(f"{path}: format {version} is newer than this release. Upgrade tausweep.")

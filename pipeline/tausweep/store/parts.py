@@ -7,7 +7,7 @@ import re
 import secrets
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,15 +16,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tausweep.errors import RunError
+from tausweep.store.migrations import conform
 from tausweep.store.paths import RemotePath, StoragePath
 from tausweep.store.schema import FEW_VALUES
 
 log = logging.getLogger("tausweep")
-_NAME = re.compile(r".+\.([0-9a-f]{8})\.parquet")
+PLACEHOLDER = "0"  # the stem of the empty part that a table has until it gets its first rows
+_CHECKSUM = re.compile(r"\.([0-9a-f]{8})\.parquet$")
 
 
 def new_stem() -> str:
-    """Sorts by time, and is unique among the drivers that share a cache."""
+    """Make a name that sorts by time, and is unique among the drivers that share a cache."""
     return f"{time.time_ns() // 1000:x}-{secrets.token_hex(3)}"
 
 
@@ -33,12 +35,15 @@ def stem_of(part: StoragePath) -> str:
 
 
 def list_parts(folder: StoragePath) -> list[StoragePath]:
-    return sorted(part for part in folder.glob("*.parquet") if not part.name.startswith("."))
+    """List the parts that hold rows. One that a stopped migration left twice is listed once."""
+    files: list[StoragePath] = list(folder.glob("[!.]*.parquet"))
+    found = (part for part in sorted(files, key=str) if stem_of(part) != PLACEHOLDER)
+    return list({_CHECKSUM.sub("", part.name): part for part in found}.values())
 
 
 @contextlib.contextmanager
 def writing_whole(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
-    """A reader sees the old file or the new one, whenever the writer dies."""
+    """Write a file so that a reader sees the old one or the new one, whenever the writer dies."""
     draft = path.parent / f".{path.name}.tmp"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -80,19 +85,53 @@ def open_part(part: StoragePath) -> pq.ParquetFile:
     )
 
 
+def read_part(
+    part: StoragePath, schema: pa.Schema, columns: Sequence[str] | None = None
+) -> pa.Table:
+    """Read a part of any format in this schema, or in some of its columns and nested fields."""
+    rows = open_part(part).read(leaves(columns) if columns else schema.names)
+    return conform(rows, narrowed(schema, columns) if columns else schema)
+
+
+def read_file(path: StoragePath, schema: pa.Schema) -> pa.Table:
+    """Read a table's single file in one go, since a writer may replace it at any moment."""
+    return conform(pq.ParquetFile(pa.BufferReader(path.read_bytes())).read(), schema)
+
+
+def leaves(columns: Sequence[str]) -> list[str]:
+    """Return Parquet's names for columns, of which `calls.role` is that field of each call."""
+    return [name.replace(".", ".list.element.") for name in columns]
+
+
+def narrowed(fields: pa.Schema | pa.StructType, columns: Sequence[str]) -> pa.Schema:
+    """Return the part of a schema that these columns and nested fields make up."""
+    kept = []
+    for top in dict.fromkeys(name.partition(".")[0] for name in columns):
+        inner = [name.partition(".")[2] for name in columns if name.startswith(f"{top}.")]
+        kind = fields.field(top).type
+        kept.append((top, pa.list_(pa.struct(narrowed(kind.value_type, inner))) if inner else kind))
+    return pa.schema(kept)
+
+
 def scan_parts(files: Sequence[StoragePath], schema: pa.Schema) -> pl.LazyFrame:
+    """Scan one or more parts. Columns and nested fields that a part lacks are null."""
     if remote := [file for file in files if isinstance(file, RemotePath)]:
         import pyarrow.dataset as ds
 
         keys = [file.key for file in remote]
         return pl.scan_pyarrow_dataset(ds.dataset(keys, schema, filesystem=remote[0].store))
-    if not files:
-        return pl.DataFrame(schema.empty_table()).lazy()
-    return pl.scan_parquet(list(map(str, files)), glob=False, hive_partitioning=False)
+    return pl.scan_parquet(
+        list(map(str, files)),
+        glob=False,
+        hive_partitioning=False,
+        schema=pl.DataFrame(schema.empty_table()).schema,
+        missing_columns="insert",
+        cast_options=pl.ScanCastOptions(missing_struct_fields="insert"),
+    )
 
 
 def encode(table: pa.Table, level: int = 7) -> bytes:
-    """Statistics are left out: a part holds a mix of all cells, so none would be skipped."""
+    """Return a Parquet file without statistics: a part mixes all cells, so none can be skipped."""
     sink = pa.BufferOutputStream()
     pq.write_table(
         table,
@@ -109,29 +148,32 @@ def encode(table: pa.Table, level: int = 7) -> bytes:
 def write_part(
     folder: StoragePath, stem: str, table: pa.Table, lasting: bool = True
 ) -> StoragePath:
-    """A part that is not `lasting` is written the quickest way."""
+    """Add a part to a folder. One that is not `lasting` is written the quickest way."""
     data = encode(table) if lasting else encode(table, level=1)
     path = folder / f"{stem}.{zlib.crc32(data):08x}.parquet"
     write_whole(path, data, durable=lasting)
     return path
 
 
-def is_intact(part: StoragePath, thorough: bool) -> bool:
-    """Read the footer; and, if `thorough`, check every byte against the checksum.
-
-    An object store checks its own bytes, and a failure to reach it is no damage.
-    """
-    local = isinstance(part, Path)
+def stored_schema(part: StoragePath) -> pa.Schema | None:
+    """Return the schema in a part's footer, or None if the footer is damaged."""
     try:
-        open_part(part).close()
-        named = thorough and local and _NAME.fullmatch(part.name)
-        return not named or zlib.crc32(part.read_bytes()) == int(named[1], 16)
+        with open_part(part) as file:
+            return file.schema_arrow
     except (FileNotFoundError, PermissionError):
         raise
     except (pa.ArrowException, OSError, ValueError) as error:
-        if not local and not isinstance(error, pa.ArrowInvalid) and "thrift" not in str(error):
+        damaged = isinstance(error, pa.ArrowInvalid) or "thrift" in str(error)
+        if isinstance(part, RemotePath) and not damaged:  # a failure to reach it is no damage
             raise
-        return False
+        return None
+
+
+def is_intact(part: StoragePath) -> bool:
+    """Check the footer, and every byte against the checksum. An object store checks its own."""
+    named = isinstance(part, Path) and _CHECKSUM.search(part.name)
+    same = not named or zlib.crc32(part.read_bytes()) == int(named[1], 16)
+    return same and stored_schema(part) is not None
 
 
 def set_aside(part: StoragePath) -> None:
@@ -142,9 +184,9 @@ def set_aside(part: StoragePath) -> None:
     log.warning("%s is damaged, and was moved to %s. What it held is redone.", part, folder)
 
 
-def intact_parts(folder: StoragePath) -> list[StoragePath]:
-    """The folder's parts, once the damaged ones are set aside."""
+def intact_parts(folder: StoragePath, skip: Container[StoragePath] = ()) -> list[StoragePath]:
+    """List the folder's parts that are not in `skip`, once the damaged ones are set aside."""
     for part in list_parts(folder):
-        if not is_intact(part, thorough=True):
+        if part not in skip and not is_intact(part):
             set_aside(part)
-    return list_parts(folder)
+    return [part for part in list_parts(folder) if part not in skip]

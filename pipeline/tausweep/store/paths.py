@@ -1,4 +1,4 @@
-"""A place in object storage, with the part of pathlib's interface that a run directory needs."""
+"""Where a run directory is: a local path, or an address in object storage."""
 
 import fnmatch
 import os
@@ -7,19 +7,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
 
 import pyarrow as pa
 from pyarrow import fs
 
 from tausweep.errors import InputError
 from tausweep.models.keys import find_variables
+from tausweep.variables import temporary_variables
 
 _WHOLE_OR_ABSENT = ("s3", "gcs", "abfs")  # there a file appears only once it is complete
 
 
 @dataclass(frozen=True, order=True)
 class RemotePath:
+    """An address that `pyarrow.fs` opens, with the few methods of Path that the store needs.
+
+    The libraries of this kind need a further package for each scheme, where Arrow needs none.
+    """
+
     scheme: str
     key: str
     query: str = ""
@@ -34,7 +40,7 @@ class RemotePath:
                 "AWS_SECRET_ACCESS_KEY in the environment, or in .env."
             )
         try:
-            store, key = fs.FileSystem.from_uri(_configured(uri) if parts.scheme == "s3" else uri)
+            store, key = _open_s3(parts) if parts.scheme == "s3" else fs.FileSystem.from_uri(uri)
             path = cls(parts.scheme, key.rstrip("/"), parts.query, store)
             path.exists()
         except (pa.ArrowException, OSError, ValueError) as error:
@@ -67,7 +73,7 @@ class RemotePath:
         return bool(self.store.get_file_info(self.key).is_file)
 
     def glob(self, pattern: str) -> Iterator["RemotePath"]:
-        """Of the names in this folder."""
+        """Yield the entries of this folder whose names match a pattern."""
         listed = self.store.get_file_info(fs.FileSelector(self.key, allow_not_found=True))
         return (self / i.base_name for i in listed if fnmatch.fnmatchcase(i.base_name, pattern))
 
@@ -90,7 +96,7 @@ class RemotePath:
         return size
 
     def write_bytes(self, data: bytes) -> None:
-        """A reader sees all of it or none."""
+        """Write the file so that a reader sees all of it or none."""
         direct = self.store.type_name in _WHOLE_OR_ABSENT
         draft = self if direct else self.parent / f".{self.name}.tmp"
         if not direct:
@@ -98,10 +104,7 @@ class RemotePath:
         with self.store.open_output_stream(draft.key, compression=None) as file:
             file.write(data)
         if not direct:
-            draft.replace(self)
-
-    def replace(self, target: "RemotePath") -> None:
-        self.store.move(self.key, target.key)
+            self.store.move(draft.key, self.key)
 
     def unlink(self) -> None:
         self.store.delete_file(self.key)
@@ -110,16 +113,38 @@ class RemotePath:
 StoragePath = Path | RemotePath
 
 
-def _configured(uri: str) -> str:
-    """Name the endpoint and region of the environment, or Arrow asks Amazon where the bucket is."""
-    variables = find_variables([Path.cwd()], [])
-    os.environ.update({name: value for name, value in variables.items() if name.startswith("AWS_")})
-    parts, options = urlsplit(uri), {}
-    if endpoint := variables.get("AWS_ENDPOINT_URL_S3") or variables.get("AWS_ENDPOINT_URL"):
-        options["endpoint_override"] = endpoint
-    if region := variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION"):
-        options["region"] = region
-    options |= dict(parse_qsl(parts.query))
-    if "endpoint_override" in options:
+def run_folder(location: str | os.PathLike[str] | StoragePath) -> StoragePath:
+    """Read the place of a run directory, as a user gives it."""
+    if isinstance(location, RemotePath):
+        return location
+    text = os.fspath(location).removeprefix("file://")
+    return RemotePath.of(text) if "://" in text else Path(text).expanduser()
+
+
+def artifact_folder(run: StoragePath, episode_id: int) -> StoragePath:
+    """Return the folder of the files that are kept with one episode."""
+    return run / "artifacts" / episode_id.to_bytes(8, signed=True).hex()
+
+
+def _open_s3(address: SplitResult) -> tuple[fs.FileSystem, str]:
+    """Open a bucket with the keys, endpoint and region of the environment, or of `.env`."""
+    found = find_variables([Path.cwd()], [])
+    aws = {name: value for name, value in found.items() if name.startswith("AWS_")}
+    named = {
+        "endpoint_override": aws.get("AWS_ENDPOINT_URL_S3") or aws.get("AWS_ENDPOINT_URL"),
+        "region": aws.get("AWS_REGION") or aws.get("AWS_DEFAULT_REGION"),
+    }
+    options = {name: value for name, value in named.items() if value}
+    options |= dict(parse_qsl(address.query))
+    if "endpoint_override" in options:  # or Arrow asks Amazon where the bucket is
         options.setdefault("region", "us-east-1")
-    return parts._replace(query=urlencode(options)).geturl()
+    with temporary_variables(aws):  # for a profile or a role, which Arrow takes in no other way
+        store, key = fs.FileSystem.from_uri(address._replace(query=urlencode(options)).geturl())
+        if "AWS_ACCESS_KEY_ID" not in aws:
+            return store, key
+        keys = {
+            "access_key": aws["AWS_ACCESS_KEY_ID"],
+            "secret_key": aws.get("AWS_SECRET_ACCESS_KEY"),
+            "session_token": aws.get("AWS_SESSION_TOKEN"),
+        }
+        return fs.S3FileSystem(**options | {"region": store.region} | keys), key

@@ -1,11 +1,17 @@
-"""The Arrow schema of every table. A change here needs a new format version, and a migration."""
+"""The Arrow schema of every table.
+
+A table may gain columns and nested fields, and never loses or retypes one. Such a change, or a new
+table, needs a new FORMAT_VERSION, with its step in migrations.py.
+"""
 
 import pyarrow as pa
 
-from tausweep.job.cells import FACTORS
+from tausweep.job.cells import FACTORS, Cell
 from tausweep.models.prices import Usage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# What a column holds in rows that were stored before it existed. Any other is null there.
+DEFAULTS: dict[str, str] = Cell._field_defaults
 
 _TEXT = pa.string()
 _TIME = pa.timestamp("us", tz="UTC")
@@ -75,7 +81,7 @@ EPISODES = pa.schema(
         *_ATTEMPT,
     ]
 )
-FAILURES = pa.schema([*_TRIAL, ("reason", _TEXT), ("detail", _TEXT), *_ATTEMPT])
+FAILURES = pa.schema([*_TRIAL, ("reason", _TEXT), ("detail", _TEXT), *_ATTEMPT, ("blame", _TEXT)])
 SPEND = pa.schema([*_TRIAL, *_CHARGE])
 # A paid call with its reply: the rows of the cache and of the journal.
 REPLIES = pa.schema(
@@ -88,9 +94,6 @@ TASKS = pa.schema(
 PROMPTS = pa.schema([("id", _TEXT), ("text", _TEXT)])
 PLAN = pa.schema([*_LABELS, ("task_id", _TEXT), ("trials", pa.int64())])
 
-PARTED = {"episodes": EPISODES, "failures": FAILURES, "spend": SPEND}
-WHOLE = {"tasks": TASKS, "prompts": PROMPTS, "plan": PLAN}
-# Written by a review alone, and so not one of the tables that every run has.
 REVIEW_LABELS = (
     "agent_error",
     "agent_decided",
@@ -107,8 +110,14 @@ REVIEW = pa.schema(
         *((name, pa.bool_()) for name in REVIEW_LABELS),
         ("errors", pa.list_(pa.struct(_ERROR))),
         ("summary", _TEXT),
+        ("input_hash", _TEXT),
     ]
 )
+
+# Each of these is a folder of parts, which grows. The others are single files, written anew.
+PARTED = {"episodes": EPISODES, "failures": FAILURES, "spend": SPEND}
+SINGLE = {"tasks": TASKS, "prompts": PROMPTS, "plan": PLAN, "review": REVIEW}
+TABLES = PARTED | SINGLE | {"replies": REPLIES}
 
 TASK = ("benchmark", "domain", "task_id")  # ids repeat across domains
 CELL_TASK = (*FACTORS, "task_id")

@@ -6,20 +6,24 @@ from functools import cached_property
 
 import polars as pl
 
+from tausweep.episode.records import CellSettings
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError, suggest
 from tausweep.job.cells import FACTORS, Cell
-from tausweep.store.run import Run
+from tausweep.store.records import AttemptRecord, EpisodeRecord, FailureRecord, TaskRecord
+from tausweep.store.run import Run, reader_of
 from tausweep.store.schema import CELL_TASK, TASK
 
 _OF_EPISODES = ("trial", "reward", "success", "termination_reason")
 
 
 class Selection:
+    """The picked part of a run. `plan` has its cells and tasks, and `cells` those with episodes."""
+
     def __init__(self, run: Run, where: Mapping[str, Sequence[str]]) -> None:
-        self.run = run
-        self.tasks = {tuple(row[n] for n in TASK): row for row in run.tasks.collect().to_dicts()}
-        attributes = {key: json.loads(row["attributes"]) for key, row in self.tasks.items()}
+        self.run, self.manifest = run, reader_of(run).manifest
+        self.tasks = {row[:3]: TaskRecord(*row) for row in run.tasks.collect().iter_rows()}
+        attributes = {key: json.loads(task.attributes) for key, task in self.tasks.items()}
         known = [
             *CELL_TASK,
             *_OF_EPISODES,
@@ -27,8 +31,10 @@ class Selection:
         ]
         # Tasks that the job has dropped are planned no more, and their episodes are still here.
         played = run.episodes.select(CELL_TASK).unique()
-        plan = run._whole("plan").join(
-            played, CELL_TASK, how="full", coalesce=True, maintain_order="left_right"
+        plan = (
+            reader_of(run)
+            .table("plan")
+            .join(played, CELL_TASK, how="full", coalesce=True, maintain_order="left_right")
         )
         self.plan = plan.with_columns(pl.col("trials").fill_null(0)).collect()
         self.condition = pl.lit(True)
@@ -57,36 +63,42 @@ class Selection:
             Cell(*row) for row in graded.select(FACTORS).unique().sort(FACTORS).collect().rows()
         ]
         if not self.cells:
-            raise InputError(
-                f"{run.path}: has no graded episode{' that --where picks' * bool(where)}."
-            )
+            picked = " that --where picks" if where else ""
+            raise InputError(f"{run.path}: has no graded episode{picked}.")
 
     @cached_property
     def prompts(self) -> dict[str, str]:
-        return dict(self.run._whole("prompts").collect().iter_rows())
+        return reader_of(self.run).prompts()
 
     def planned(self, cell: Cell) -> dict[str, int]:
-        """Trials by task."""
+        """Return the number of trials that are planned for each task of a cell."""
         return dict(self.plan.filter(**cell._asdict()).select("task_id", "trials").iter_rows())
 
-    def rows(self, cell: Cell, table: str = "episodes") -> list[Json]:
-        frame = self.run._scan(table).filter(
-            pl.col("task_id").is_in(list(self.planned(cell))), **cell._asdict()
-        )
-        picked = frame.filter(self.condition if table == "episodes" else not self.picks_outcomes)
-        return picked.sort("trial", "task_id").collect().to_dicts()
+    def episodes(self, cell: Cell) -> list[EpisodeRecord]:
+        rows = self._of_cell(self.run.episodes.filter(self.condition), cell)
+        return [EpisodeRecord.from_row(row) for row in rows.iter_rows(named=True)]
 
-    def task(self, row: Json) -> Json:
-        return self.tasks[row["benchmark"], row["domain"], row["task_id"]]
+    def failures(self, cell: Cell) -> list[FailureRecord]:
+        rows = self._of_cell(self.run.failures.filter(not self.picks_outcomes), cell)
+        return [FailureRecord.from_row(row) for row in rows.iter_rows(named=True)]
 
-    def definition(self, row: Json) -> Json | None:
-        """The task as this episode played it, if that is known."""
-        own: Json | None = json.loads(row.get("imported") or "{}").get("task")
-        return own or json.loads(self.task(row)["definition"] or "null")
+    def _of_cell(self, rows: pl.LazyFrame, cell: Cell) -> pl.DataFrame:
+        own = rows.filter(pl.col("task_id").is_in(list(self.planned(cell))), **cell._asdict())
+        return own.sort("trial", "task_id").collect()
 
-    def settings(self, row: Json) -> Json:
-        settings: Json = json.loads(self.prompts.get(row["settings_id"], "{}"))
-        return settings
+    def task(self, cell: Cell, task_id: str) -> TaskRecord:
+        return self.tasks[cell.benchmark, cell.domain, task_id]
+
+    def definition(self, attempt: AttemptRecord) -> Json | None:
+        """Return the task as this attempt played it, if that is known."""
+        stored = self.task(attempt.key.cell, attempt.key.task_id).definition
+        own: Json | None = attempt.imported.get("task")
+        return own or json.loads(stored or "null")
+
+    def settings(self, episode: EpisodeRecord) -> CellSettings | None:
+        """Return an episode's settings, which an imported file may not have given."""
+        text = self.prompts.get(episode.settings_id or "")
+        return CellSettings.from_json(text) if text else None
 
 
 def _spellings(values: Sequence[str]) -> list[str]:

@@ -12,9 +12,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from fixture_domain import prompts
 from fixture_domain.tasks import all_tasks, initial_world, read_task
 from fixture_domain.world import TOOLS, WRITING, Refused, Tool, World
-from tausweep.benchmarks.protocol import Benchmark, HostedDomain, Services
+from tausweep.benchmarks.protocol import Benchmark, HostedDomain, Release, Services
 from tausweep.episode.difference import check_database
-from tausweep.episode.ports import Check, Environment, ToolResult
+from tausweep.episode.interfaces import Environment, ToolResult
+from tausweep.episode.records import Check
 from tausweep.episode.task import DONE_TOOL, PromptSet, Rules, Task, tool_schema
 from tausweep.episode.transcript import Json, Message, Speaker
 from tausweep.errors import InputError
@@ -25,8 +26,8 @@ REVISION = "1"
 class Fixture(Benchmark):
     default_domains = ("broadband",)
 
-    def describe(self) -> Json:
-        return {"family": "plugin", "name": "fixture", "version": REVISION, "commit": None}
+    def release(self) -> Release:
+        return Release("plugin", "fixture", REVISION)
 
     def domains(self) -> list[str]:
         return list(self.default_domains)
@@ -67,7 +68,7 @@ class Broadband(HostedDomain):
     def database_text(self, task: Task) -> str:
         return json.dumps(asdict(initial_world(task).account))
 
-    def scene(self, task: Task, mode: str) -> PromptSet | None:
+    def prompts(self, task: Task, mode: str) -> PromptSet | None:
         if mode == "no-user":
             if task.facts or task.judged:  # there is nobody to tell, or to ask
                 return None
@@ -75,7 +76,7 @@ class Broadband(HostedDomain):
             ticket = prompts.TICKET.format(name=account.name, phone=account.phone)
             prompt = prompts.SOLO_AGENT.format(policy=prompts.POLICY, ticket=ticket)
             return PromptSet(prompt, prompts.POLICY, self.solo_schemas, None, [], [])
-        scene = PromptSet(
+        usual = PromptSet(
             prompts.AGENT.format(policy=prompts.POLICY),
             prompts.POLICY,
             self.schemas["assistant"],
@@ -89,8 +90,8 @@ class Broadband(HostedDomain):
                 f"- {a.name} {json.dumps(a.arguments)} ({whose[a.requestor]})" for a in task.actions
             ]
             plan = prompts.PLAN.format(steps="\n".join(steps))
-            return replace(scene, agent_prompt=scene.agent_prompt + plan)
-        return scene
+            return replace(usual, agent_prompt=usual.agent_prompt + plan)
+        return usual
 
     async def open(self, task: Task, mode: str, services: Services) -> Environment:
         return BroadbandEnvironment(task, mode == "no-user")

@@ -1,5 +1,6 @@
 """Composes a domain's faults into tasks, and proves each by running its solution."""
 
+import contextlib
 import copy
 import functools
 import itertools
@@ -16,10 +17,11 @@ from tausweep.benchmarks.kit.domain import Assertion, Domain, Fault, Intent, Ste
 from tausweep.benchmarks.kit.draws import Draws
 from tausweep.benchmarks.kit.toolbox import tools_of
 from tausweep.episode.difference import check_database
-from tausweep.episode.ports import Check
+from tausweep.episode.records import Check
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.job.schema import Count, Section
+from tausweep.plugins.loader import describe_error
 
 MAX_TASKS = 100_000
 _ID = re.compile(r".*-(?P<seed>\d+)-(?P<all>all)?(?P<number>\d{1,6})")
@@ -37,9 +39,10 @@ class Generator:
     def __init__(self, kind: type[Domain], options: Options) -> None:
         self.kind = kind
         self.options = options
-        self.tools = tools_of(kind)
-        self.intents = {intent.name: intent for intent in kind.intents}
-        self._assertions = {intent.name: _assertions(intent) for intent in kind.intents}
+        with _as_bad_input(kind):
+            self.tools = tools_of(kind)
+            self.intents = {intent.name: intent for intent in kind.intents}
+            self._assertions = {intent.name: _assertions(intent) for intent in kind.intents}
         self._order = functools.cache(self._order_of)
 
     def sample(self, number: int, seed: int) -> tuple[str, Json]:
@@ -94,6 +97,11 @@ class Generator:
         return definition if found == task_id else None
 
     def compose(self, task_id: str, intent: Intent, faults: list[Fault], persona: str) -> Json:
+        """Make the definition of the task that has these faults."""
+        with _as_bad_input(self.kind):
+            return self._compose(task_id, intent, faults, persona)
+
+    def _compose(self, task_id: str, intent: Intent, faults: list[Fault], persona: str) -> Json:
         state = self.kind.customer(Draws(task_id))
         for fault in faults:
             fault.setup(state, Draws(f"{task_id} {fault.name}"))
@@ -158,6 +166,18 @@ class Generator:
         if definition.get("records"):
             checks.append(check_database(definition["records"], self._records(state)))
         return checks
+
+
+@contextlib.contextmanager
+def _as_bad_input(kind: type[Domain]) -> Iterator[None]:
+    """Blame a plug-in's domain for values that fail in our code, such as a bad format string."""
+    package = kind.__module__.partition(".")[0]
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, NameError, NotImplementedError) as error:
+        if isinstance(error, InputError) or package == "tausweep":
+            raise
+        raise InputError(f"source: its code failed: {describe_error(error, [package])}") from None
 
 
 def _assertions(intent: Intent) -> dict[str, Assertion]:

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from tausweep.benchmarks import protocol
@@ -10,29 +10,31 @@ from tausweep.benchmarks.kit import prompts
 from tausweep.benchmarks.kit.domain import Domain
 from tausweep.benchmarks.kit.generator import MAX_TASKS, Generator, Options
 from tausweep.benchmarks.kit.tasks import read_task
-from tausweep.episode.ports import Check, Environment, ToolResult
-from tausweep.episode.task import DONE_TOOL, PromptSet, Rules, Task, tool_schema
+from tausweep.episode.interfaces import Environment, ToolResult
+from tausweep.episode.records import Check
+from tausweep.episode.task import DONE_TOOL, PromptSet, Task, tool_schema
 from tausweep.episode.transcript import Json, Message, Speaker
 from tausweep.errors import InputError, suggest
 from tausweep.job import schema
 from tausweep.job.load import validate
+from tausweep.job.modes import has_user
 
 USUAL_TASKS = 120
 SPLITS = ("base", "all")
 
 
-class Kit:
-    def __init__(self, kind: type[Domain], release: Json, content_hash: str) -> None:
+class Kit(protocol.Benchmark):
+    def __init__(self, kind: type[Domain], release: protocol.Release, content_hash: str) -> None:
         for needed in ("name", "policy", "intents"):
             if not getattr(kind, needed, None):
                 raise InputError(f"source: {kind.__name__} has no `{needed}`. Give it one.")
         self.kind = kind
-        self.release = release
+        self._release = release
         self.content_hash = content_hash
         self.default_domains = (kind.name,)
 
-    def describe(self) -> Json:
-        return self.release
+    def release(self) -> protocol.Release:
+        return self._release
 
     def domains(self) -> list[str]:
         return [self.kind.name]
@@ -42,12 +44,10 @@ class Kit:
             chosen = validate(Options, options)
         except InputError as error:
             raise InputError(f"options.{error}") from None
-        return _Hosted(Generator(self.kind, chosen), self.content_hash)
+        return _KitDomain(Generator(self.kind, chosen), self.content_hash)
 
 
-class _Hosted(protocol.HostedDomain):
-    rules = Rules()
-
+class _KitDomain(protocol.HostedDomain):
     def __init__(self, generator: Generator, content_hash: str) -> None:
         self.generator = generator
         self.kind = generator.kind
@@ -84,6 +84,9 @@ class _Hosted(protocol.HostedDomain):
         )
         return [self.parse(*each, {}) for each in itertools.islice(made, count)]
 
+    def finder(self, split: str | None) -> Callable[[str], Task | None]:
+        return self.find
+
     def find(self, task_id: str) -> Task | None:
         definition = self.generator.find(task_id)
         return self.parse(task_id, definition, {}) if definition else None
@@ -97,12 +100,12 @@ class _Hosted(protocol.HostedDomain):
     def database_text(self, task: Task) -> str:
         return json.dumps(task.definition["state"])
 
-    def scene(self, task: Task, mode: str) -> PromptSet:
+    def prompts(self, task: Task, mode: str) -> PromptSet:
         policy = self.kind.policy
-        if mode == "no-user":
+        if not has_user(mode):
             prompt = prompts.SOLO_AGENT.format(policy=policy, ticket=task.definition["ticket"])
             return PromptSet(prompt, policy, self.solo_schemas, None, [], [])
-        scene = PromptSet(
+        usual = PromptSet(
             self.prompt,
             policy,
             self.schemas["assistant"],
@@ -111,20 +114,20 @@ class _Hosted(protocol.HostedDomain):
             [Message("assistant", self.kind.greeting)],
         )
         if mode != "oracle-plan":
-            return scene
+            return usual
         whose = {"assistant": "yours", "user": "the customer's"}
         steps = (
             f"- {a.name} {json.dumps(a.arguments)} ({whose[a.requestor]})" for a in task.actions
         )
         return replace(
-            scene, agent_prompt=self.prompt + prompts.PLAN.format(steps="\n".join(steps))
+            usual, agent_prompt=self.prompt + prompts.PLAN.format(steps="\n".join(steps))
         )
 
     async def open(self, task: Task, mode: str, services: protocol.Services) -> Environment:
-        return _World(self.generator, task, mode == "no-user")
+        return _KitEnvironment(self.generator, task, not has_user(mode))
 
 
-class _World(Environment):
+class _KitEnvironment(Environment):
     def __init__(self, generator: Generator, task: Task, solo: bool) -> None:
         self.generator = generator
         self.definition = task.definition
@@ -142,6 +145,3 @@ class _World(Environment):
 
     def writes(self, tool: str) -> bool:
         return tool in self.generator.tools and self.generator.tools[tool].writes
-
-    def judge_request(self, messages: Sequence[Message]) -> list[Json]:
-        raise AssertionError("these tasks have no judged assertions")

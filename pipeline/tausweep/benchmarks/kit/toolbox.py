@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, get_type_hints
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from tausweep.benchmarks.kit.domain import Domain, Refused
-from tausweep.episode.ports import ToolResult
+from tausweep.episode.interfaces import ToolResult
 from tausweep.episode.task import tool_schema
 from tausweep.episode.transcript import Json, Speaker
 

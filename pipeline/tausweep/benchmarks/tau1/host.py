@@ -5,26 +5,28 @@ import functools
 import importlib
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from tausweep.benchmarks.hosting import bare_package, standing_in
 from tausweep.benchmarks.overlay import Shared, Table, touched_records
-from tausweep.benchmarks.protocol import HostedDomain, Services
+from tausweep.benchmarks.protocol import Benchmark, HostedDomain, Release, Services
 from tausweep.benchmarks.provenance import commit_of, hash_files
+from tausweep.benchmarks.tau1.runner import Tau1Runner
 from tausweep.benchmarks.tau1.tasks import read_task
 from tausweep.benchmarks.tool_execution import in_child, may_run_away
 from tausweep.episode.difference import check_database
-from tausweep.episode.ports import Check, Environment, ToolResult
+from tausweep.episode.interfaces import Environment, ToolResult
+from tausweep.episode.records import Check
 from tausweep.episode.task import STOP, PromptSet, Rules, Task
-from tausweep.episode.transcript import Json, Message, Speaker
+from tausweep.episode.transcript import Json, Speaker
 from tausweep.episode.writes import named_like_a_write
 from tausweep.errors import InputError, suggest
 
 
-class Tau1:
-    default_domains = ()
+class Tau1(Benchmark):
+    """Imports the environments of a checkout, without its runner."""
 
     def __init__(self, checkout: Path) -> None:
         self.checkout = checkout
@@ -35,8 +37,8 @@ class Tau1:
         with standing_in("litellm", completion=None):
             importlib.import_module("tau_bench.envs")
 
-    def describe(self) -> Json:
-        return {"family": "tau1", "name": "tau_bench", "commit": commit_of(self.checkout)}
+    def release(self) -> Release:
+        return Release("tau1", "tau_bench", commit=commit_of(self.checkout))
 
     def domains(self) -> list[str]:
         return sorted(file.parent.name for file in self.checkout.glob("tau_bench/envs/*/env.py"))
@@ -58,8 +60,6 @@ class Tau1Domain(HostedDomain):
             stop_words=(STOP,),
             sends_seed=False,
             params={"agent": {"temperature": 0.0}},
-            original=True,
-            ending_tools=tuple(self.template.terminate_tools),
         )
         self.references: dict[Task, Any] = {}
 
@@ -86,7 +86,13 @@ class Tau1Domain(HostedDomain):
         writes = sum(named_like_a_write(action["name"]) for action in definition["actions"])
         return read_task(task_id, definition, attributes | {"writes": writes})
 
-    def scene(self, task: Task, mode: str) -> PromptSet | None:
+    def finder(self, split: str | None) -> Callable[[str], Task | None]:
+        return {task.id: task for task in self.tasks(split)}.get  # ids restart in each split
+
+    def runner(self, mode: str) -> Tau1Runner:
+        return Tau1Runner(tuple(self.template.terminate_tools))
+
+    def prompts(self, task: Task, mode: str) -> PromptSet | None:
         if mode != "default":
             return None
         kind = importlib.import_module("tau_bench.envs.user").LLMUserSimulationEnv
@@ -138,9 +144,6 @@ class Tau1Environment(Environment):
 
     def writes(self, tool: str) -> bool:
         return named_like_a_write(tool)
-
-    def judge_request(self, messages: Sequence[Message]) -> list[Json]:
-        raise AssertionError("τ-bench has no judged assertions")
 
 
 def _step(world: Any, name: str, arguments: Json) -> ToolResult:

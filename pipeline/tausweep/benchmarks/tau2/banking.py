@@ -1,6 +1,5 @@
 """banking_knowledge, whose tools search a knowledge base in one of several settings."""
 
-import asyncio
 import functools
 import itertools
 import os
@@ -18,20 +17,32 @@ from tausweep.benchmarks.tau2.importer import missing_library, upstream
 from tausweep.benchmarks.tau2.providers import reroute, with_providers
 from tausweep.benchmarks.tau2.worlds import Worlds
 from tausweep.benchmarks.tool_execution import in_thread
-from tausweep.episode.ports import Environment, EpisodeFault, ToolResult
+from tausweep.episode.faults import Blame, EpisodeFault, Reason
+from tausweep.episode.interfaces import Environment, Models, ToolResult
+from tausweep.episode.records import CellSettings
 from tausweep.episode.task import Task
 from tausweep.episode.transcript import Json, Speaker
 from tausweep.errors import InputError, suggest
+from tausweep.job.schema import Model
 
 NAME = "banking_knowledge"
-PLAIN = {"retrieval_variant": "no_knowledge"}  # grading is the same in every setting
+_USUAL_RETRIEVAL = "alltools"
 _DISCOVERED = "call_discoverable_agent_tool"
 _TUNABLE = ("top_k", "grep_top_k", "case_sensitive", "reranker_min_score")
 _SHELL_VARIABLES = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "USER")
 _shells = threading.Semaphore(2 * (os.cpu_count() or 1))  # or load would trip upstream's timeout
 
 
+def retrieval_variant(domain: str, settings: CellSettings | None) -> str | None:
+    """Return the retrieval setting of a stored cell, if its domain has one and it is known."""
+    if domain != NAME or settings is None:
+        return None
+    return str(settings.options.get("retrieval_variant") or _USUAL_RETRIEVAL)
+
+
 class BankingWorlds(Worlds):
+    """Copies of banking's environment, which share its search pipelines."""
+
     def fit(self, environment: Any, task: Task) -> None:
         """Upstream logs a reading call only if the task's own solution makes it."""
         wanted = {a.arguments.get("agent_tool_name") for a in task.actions if a.name == _DISCOVERED}
@@ -46,14 +57,18 @@ def _pipelines(environment: Any) -> list[Any]:
 
 
 class Banking(Tau2Domain):
-    def __init__(self, options: Json) -> None:
+    """The banking domain in one retrieval setting."""
+
+    def __init__(self, options: Json, grading_only: bool) -> None:
+        if grading_only:  # grading is the same in every setting, and this one needs nothing
+            options, self.prompts_are_exact = {"retrieval_variant": "no_knowledge"}, False
         super().__init__(NAME, options)
         self.retrieval = upstream(f"domains.{NAME}.retrieval")
         self.variant = self._variant(options)
         self.worlds = BankingWorlds(NAME, self.worlds.build)
-        self._indexing: asyncio.Task[None] | None = None
+        self.worlds.quick = True  # the tools that wait for a provider or a shell get threads below
         reroute()
-        _tame()
+        _patch_search_and_shell()
         sandbox = upstream("knowledge.sandbox_manager")
         try:
             template = self.worlds.template(False)
@@ -66,6 +81,7 @@ class Banking(Tau2Domain):
                 f"options.retrieval_variant: {self.variant.name} runs a shell, which needs "
                 f"upstream's sandbox. {' '.join(str(error).split())}"
             ) from None
+        self.needs_setup = any(pipeline.input_preprocessors for pipeline in _pipelines(template))
 
     def _variant(self, options: Json) -> Any:
         name = str(options.get("retrieval_variant") or self.retrieval.DEFAULT_RETRIEVAL_VARIANT)
@@ -98,38 +114,30 @@ class Banking(Tau2Domain):
             return super().policy(task, solo)
         return str(self.retrieval.build_policy(self.variant, self.knowledge, task))
 
-    def tool_models(self) -> Mapping[str, Json]:
-        models: dict[str, Json] = {}
+    def tool_models(self) -> Mapping[str, Model]:
+        models: dict[str, Model] = {}
         for pipeline in _pipelines(self.worlds.template(False)):
             for encoder in pipeline.input_preprocessors:
                 embedder = encoder._get_embedder()
                 name = getattr(embedder, "model_api_string", None) or embedder.model
-                models["embedder"] = {"model": f"{encoder.embedder_type}/{name}"}
+                models["embedder"] = Model(model=f"{encoder.embedder_type}/{name}")
             for reranker in pipeline.postprocessors:
                 effort = {"reasoning_effort": reranker.reasoning_effort}
-                models["reranker"] = {"model": f"openai/{reranker.model}", "params": effort}
+                models["reranker"] = Model(model=f"openai/{reranker.model}", params=effort)
         return models
 
     def replays(self, tool: str) -> bool:
         return tool in self.worlds.marks
 
     async def open(self, task: Task, mode: str, services: Services) -> Environment:
-        if services.setup:
-            self._indexing = self._indexing or asyncio.create_task(self._index(services))
-            await asyncio.shield(self._indexing)
         return await BankingEnvironment(self, task, services).start()
 
-    async def _index(self, services: Services) -> None:
+    async def set_up(self, models: Models) -> None:
         """Embed the documents, in place of the blanks that the template was built with."""
-        assert services.setup
-        try:
-            for pipeline in _pipelines(self.worlds.template(False)):
-                if pipeline.input_preprocessors:
-                    build = functools.partial(pipeline.index_documents, pipeline.state["documents"])
-                    await with_providers(build, services.setup())
-        except BaseException:
-            self._indexing = None
-            raise
+        for pipeline in _pipelines(self.worlds.template(False)):
+            if pipeline.input_preprocessors:
+                build = functools.partial(pipeline.index_documents, pipeline.state["documents"])
+                await with_providers(build, models)
 
 
 class BankingEnvironment(Tau2Environment):
@@ -157,7 +165,7 @@ class BankingEnvironment(Tau2Environment):
                 self.world.environment.tools._sandbox = self.sandbox
             result = tool()
         if result.error and "sandbox-runtime" in result.content:
-            raise EpisodeFault("tool_failed", result.content)
+            raise EpisodeFault(Reason.TOOL_FAILED, Blame.TOOL, result.content)
         return result
 
     def close(self) -> None:
@@ -175,7 +183,7 @@ def _try_sandbox(toolkit: Any) -> None:
         raise upstream("knowledge.sandbox_manager").SandboxRuntimeError(problem)
 
 
-def _tame() -> None:
+def _patch_search_and_shell() -> None:
     """Keep the clock out of search results, and providers' keys out of the shell."""
     pipeline = upstream("knowledge.pipeline")
     ticks = itertools.count()  # every step takes 0 ms, and not no time, which is worded otherwise

@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +13,16 @@ from tausweep.benchmarks.tau2.environment import Tau2Environment
 from tausweep.benchmarks.tau2.importer import upstream
 from tausweep.benchmarks.tau2.tasks import read_message, read_task
 from tausweep.benchmarks.tau2.worlds import Worlds
-from tausweep.episode.ports import Environment
-from tausweep.episode.task import PromptSet, Rules, Task
+from tausweep.episode.interfaces import Environment
+from tausweep.episode.task import PromptSet, Task
 from tausweep.episode.transcript import Json, Message
 from tausweep.errors import InputError, suggest
+from tausweep.job.modes import has_user
 
 _NOT_OPTIONS = ("db", "user_db", "solo_mode", "task", "read_log_allowlist")
 
 
 class Tau2Domain(HostedDomain):
-    rules = Rules()
-
     def __init__(self, name: str, options: Json) -> None:
         self.name = name
         self.module = upstream(f"domains.{name}.environment")
@@ -54,8 +55,12 @@ class Tau2Domain(HostedDomain):
             raise InputError(f"split: {self.name} has no split {split!r}. {suggest(split, splits)}")
         return self._load(split or ("base" if "base" in self.splits else None))
 
-    def every_task(self) -> list[Task]:
-        return self._load(None)
+    def finder(self, split: str | None) -> Callable[[str], Task | None]:
+        return self._every_task.get  # ids are unique over all splits
+
+    @functools.cached_property
+    def _every_task(self) -> dict[str, Task]:
+        return {task.id: task for task in self._load(None)}
 
     @functools.cached_property
     def splits(self) -> Json:
@@ -82,13 +87,13 @@ class Tau2Domain(HostedDomain):
     def policy(self, task: Any, solo: bool) -> str:
         return str(self.worlds.template(solo).get_policy())
 
-    def scene(self, task: Task, mode: str) -> PromptSet | None:
+    def prompts(self, task: Task, mode: str) -> PromptSet | None:
         """Upstream's own agent and simulator write the prompts."""
         agents = upstream("agent.llm_agent")
         theirs = self.worlds.parse(task)
         history = (task.definition.get("initial_state") or {}).get("message_history") or []
         opening = [read_message(message) for message in history]
-        solo = mode == "no-user"
+        solo = not has_user(mode)
         if solo and not (self.worlds.has_solo and agents.LLMSoloAgent.check_valid_task(theirs)):
             return None
         if mode == "oracle-plan" and not agents.LLMGTAgent.check_valid_task(theirs):
@@ -111,7 +116,7 @@ class Tau2Domain(HostedDomain):
         )
         greeting = upstream("orchestrator.orchestrator").DEFAULT_FIRST_AGENT_MESSAGE.content
         return PromptSet(
-            _shared(agent.system_prompt),
+            sys.intern(agent.system_prompt),  # so that equal prompts are pickled and held once
             policy,
             self.agent_tools(),
             user.system_prompt,
@@ -138,10 +143,4 @@ class Tau2Domain(HostedDomain):
         return self._schemas[key]
 
     async def open(self, task: Task, mode: str, services: Services) -> Environment:
-        return await Tau2Environment(self.worlds, task, mode == "no-user", services).start()
-
-
-@functools.lru_cache(maxsize=8)
-def _shared(prompt: str) -> str:
-    """Equal prompts become one object, which is then pickled and held once."""
-    return prompt
+        return await Tau2Environment(self.worlds, task, not has_user(mode), services).start()

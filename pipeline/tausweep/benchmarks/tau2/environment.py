@@ -14,7 +14,9 @@ from tausweep.benchmarks.tau2.importer import Generated, upstream
 from tausweep.benchmarks.tau2.worlds import COPY_ON_WRITE, World, Worlds
 from tausweep.benchmarks.tool_execution import RAN_AWAY, in_child, in_thread, may_run_away
 from tausweep.episode.difference import check_database
-from tausweep.episode.ports import Check, Environment, EpisodeFault, ToolResult
+from tausweep.episode.faults import Blame, EpisodeFault, Reason
+from tausweep.episode.interfaces import Environment, ToolResult
+from tausweep.episode.records import Check
 from tausweep.episode.task import Task
 from tausweep.episode.transcript import Json, Message, Speaker
 
@@ -55,7 +57,8 @@ class Tau2Environment(Environment):
             if reads:
                 return RAN_AWAY
             # Its thread may yet write, so no end state of this episode can be trusted.
-            raise EpisodeFault("tool_timeout", f"{name} outlasted `timeouts.tool`") from None
+            detail = f"{name} outlasted `timeouts.tool`"
+            raise EpisodeFault(Reason.TOOL_TIMEOUT, Blame.TOOL, detail) from None
 
     def respond(self, world: World, requestor: Speaker, name: str, arguments: Json) -> ToolResult:
         call = SimpleNamespace(id="", name=name, arguments=arguments, requestor=requestor)
@@ -116,7 +119,7 @@ class Tau2Environment(Environment):
             judge.evaluate_nl_assertions(messages, list(self.task.judged))
         except Generated as request:
             return [{"role": sent.role, "content": sent.content} for sent in request.args[0]]
-        raise EpisodeFault("error", "the source's judge asked no model")
+        raise EpisodeFault(Reason.ERROR, Blame.HARNESS, "the source's judge asked no model")
 
 
 def _contents(expected: World, actual: World) -> tuple[Json, Json]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import os
 import sys
 import warnings
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 from tausweep.benchmarks.hosting import bare_package, standing_in
 from tausweep.errors import InputError
+from tausweep.variables import temporary_variables
 
 
 class Generated(BaseException):
@@ -28,18 +28,12 @@ def install(package: Path, data: Path | None) -> None:
     # Tools store whatever a model passes, and pydantic warns each time that it is dumped.
     warnings.filterwarnings("ignore", "Pydantic serializer warnings")
     with contextlib.suppress(ImportError):
-        importlib.import_module("loguru").logger.remove()
-    before = dict(os.environ)
-    if data:
-        os.environ["TAU2_DATA_DIR"] = str(data)
-    try:
-        # It wants deepdiff for a helper that no episode calls, and deepdiff imports pandas.
-        with standing_in("deepdiff", DeepDiff=_deep_diff):
-            upstream("utils.utils")
-    finally:  # that import loads the checkout's .env, which must not replace the job's keys
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
+        importlib.import_module("loguru").logger.disable("tau2")
+    # This import reads where the data is, and would load the checkout's .env over the job's keys.
+    variables = {"PYTHON_DOTENV_DISABLED": "1"} | ({"TAU2_DATA_DIR": str(data)} if data else {})
+    # It wants deepdiff for a helper that no episode calls, and deepdiff imports pandas.
+    with temporary_variables(variables), standing_in("deepdiff", DeepDiff=_deep_diff):
+        upstream("utils.utils")
 
 
 def _deep_diff(*args: Any, **kwargs: Any) -> Any:

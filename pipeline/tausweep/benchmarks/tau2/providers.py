@@ -14,15 +14,15 @@ from pydantic import BaseModel, ValidationError
 
 from tausweep.benchmarks.tau2.importer import upstream
 from tausweep.benchmarks.tool_execution import in_thread
-from tausweep.episode.ports import Models
+from tausweep.episode.interfaces import Models
 from tausweep.episode.transcript import Json
 
 T = TypeVar("T")
 
 
 @dataclass
-class _Line:
-    """From a tool's thread back to its episode."""
+class _ModelBridge:
+    """Passes a model call from a tool's thread to its episode's event loop, and waits."""
 
     models: Models
     loop: asyncio.AbstractEventLoop
@@ -36,23 +36,23 @@ class _Line:
             raise
 
 
-_line: contextvars.ContextVar[_Line] = contextvars.ContextVar("line")
+_bridge: contextvars.ContextVar[_ModelBridge] = contextvars.ContextVar("bridge")
 
 
 async def with_providers(work: Callable[[], T], models: Models | None) -> T:
     """Run upstream's blocking code in a thread, with its model calls going to `models`."""
     if models is None:
         return await in_thread(work)
-    line = _Line(models, asyncio.get_running_loop())
+    bridge = _ModelBridge(models, asyncio.get_running_loop())
 
     def connected() -> T:
-        _line.set(line)
+        _bridge.set(bridge)
         return work()
 
     result = await in_thread(connected)
     # Upstream would drop a document, or hand the agent an error. An outage is neither.
-    if line.failure:
-        raise line.failure
+    if bridge.failure:
+        raise bridge.failure
     return result
 
 
@@ -65,13 +65,15 @@ class _Client:
         self.beta = self
 
     def _embed(self, input: list[str], **_: Any) -> Any:
-        if (line := _line.get(None)) is None:  # a template is being built, which must cost nothing
+        if (
+            bridge := _bridge.get(None)
+        ) is None:  # a template is being built, which must cost nothing
             return SimpleNamespace(data=[SimpleNamespace(embedding=[1.0])] * len(input))
 
         def usable(reply: Json) -> bool:
             return len(reply.get("embeddings", ())) == len(input)
 
-        reply = line.wait_for(line.models.call_for_tool("embedder", {"input": input}, usable))
+        reply = bridge.wait_for(bridge.models.call_for_tool("embedder", {"input": input}, usable))
         vectors = (np.frombuffer(base64.b64decode(text), "<f4") for text in reply["embeddings"])
         return SimpleNamespace(data=[SimpleNamespace(embedding=v.tolist()) for v in vectors])
 
@@ -88,9 +90,9 @@ class _Client:
             "messages": messages,
             "response_format": {"type": "json_schema", "json_schema": shape},
         }
-        line = _line.get()
-        reply = line.wait_for(
-            line.models.call_for_tool("reranker", body, lambda r: bool(parsed(r)))
+        bridge = _bridge.get()
+        reply = bridge.wait_for(
+            bridge.models.call_for_tool("reranker", body, lambda r: bool(parsed(r)))
         )
         return SimpleNamespace(
             choices=[SimpleNamespace(message=SimpleNamespace(parsed=parsed(reply)))]

@@ -23,8 +23,8 @@ from tausweep.errors import InputError
 
 # Large databases, in domains whose READ tools are known not to write.
 COPY_ON_WRITE = ("airline", "retail")
-# Domains whose tools are known to return at once, retrieval aside. Any other's run in threads.
-QUICK = ("airline", "retail", "telecom", "mock", "banking_knowledge")
+# Domains whose tools are known to return at once. Any other's run in threads.
+QUICK = ("airline", "retail", "telecom", "mock")
 
 _ids: contextvars.ContextVar[Iterator[int]] = contextvars.ContextVar("ids")
 

@@ -1,17 +1,21 @@
-"""Turns one of upstream's simulations into a row. What no column holds goes into `imported`."""
+"""Turns one of upstream's simulations into a record. What no column holds goes into `imported`."""
 
 import json
 import math
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+import pyarrow as pa
+
 from tausweep.benchmarks.tau2.tasks import CHECK_KINDS, read_message
 from tausweep.episode.grading import hang_ups
-from tausweep.episode.task import Action, Rules
+from tausweep.episode.records import SUCCESS_TOLERANCE, CallRecord, Check, Ending, EpisodeResult
+from tausweep.episode.task import Rules, Task
 from tausweep.episode.transcript import Json, Message, ToolCall, storable
 from tausweep.episode.writes import check_writes, named_like_a_write
-from tausweep.store import rows
+from tausweep.job.cells import TrialKey
+from tausweep.store.records import AttemptRecord, Costs, EpisodeRecord, FailureRecord
+from tausweep.store.schema import EPISODES
 
 OURS = "tausweep"  # the key under which an export carries what upstream's format lacks
 _OUTAGES = ("infrastructure_error", "unexpected_error")
@@ -22,7 +26,7 @@ def is_original(simulation: Json) -> bool:
 
 
 def why_ungraded(simulation: Json) -> str | None:
-    """Upstream writes a 0 for some outages. Here they are missing trials."""
+    """Return why a simulation is a missing trial, if it is. Upstream writes 0 for some outages."""
     if is_original(simulation):
         return "error" if "error" in simulation["info"] else None
     if simulation["termination_reason"] in _OUTAGES:
@@ -32,15 +36,15 @@ def why_ungraded(simulation: Json) -> str | None:
     return None if simulation.get("reward_info") else "no_reward"
 
 
-def read_row(simulation: Json, imported: Json, actions: Sequence[Action] | None) -> Json:
-    """The columns that do not depend on labels. `imported` is added to that column."""
-    if OURS in simulation:
-        return _read_own(simulation)
+def read_attempt(
+    simulation: Json, key: TrialKey, imported: Json, task: Task | None
+) -> EpisodeRecord | FailureRecord:
+    """Read a simulation, but for its prompts and settings. `imported` is added to that column."""
     original = is_original(simulation)
     listed = "traj" if original else "messages"
     entries = [m for m in simulation.get(listed) or [] if not (original and m["role"] == "system")]
     messages = [_original_message(m) if original else read_message(m) for m in entries]
-    calls: list[Json] = []
+    calls: list[CallRecord] = []
     for entry, message in zip(entries, messages, strict=True):
         message.content = message.content and storable(message.content)
         message.reasoning = _reasoning(entry)
@@ -50,36 +54,43 @@ def read_row(simulation: Json, imported: Json, actions: Sequence[Action] | None)
     rest = dict(simulation)
     if simulation.get(listed):
         rest[listed] = [_without_content(m) for m in simulation[listed]]
-    row = rows.transcript_columns(messages, calls) | _costs(simulation, messages)
-    row["imported"] = json.dumps(imported | {"record" if original else "simulation": rest})
-    row |= {"seed": simulation.get("seed"), "duration_s": simulation.get("duration")}
-    row["started_at"] = _time(simulation.get("start_time"))
+    attempt = AttemptRecord(
+        key=key,
+        seed=simulation.get("seed"),
+        started_at=_time(simulation.get("start_time")),
+        duration_s=simulation.get("duration"),
+        messages=messages,
+        calls=calls,
+        costs=_costs(simulation, messages),
+        imported=imported | {"record" if original else "simulation": rest},
+    )
     if reason := why_ungraded(simulation):
-        return row | {"reason": reason, "detail": json.dumps(simulation.get("info"))[:1000]}
-    reward = float(simulation["reward"] if original else simulation["reward_info"]["reward"])
-    if not 0 <= reward <= 1 + rows.SUCCESS_TOLERANCE:
-        raise ValueError(f"its reward is {reward}")
-    checks = _original_checks(simulation) if original else _checks(simulation["reward_info"])
-    if actions is not None:
-        failed = [check["kind"] for check in checks if check["counted"] and not check["passed"]]
-        writes = check_writes(actions, messages, failed, named_like_a_write)
-        checks += [_check(c.kind, c.subject, c.passed, False, c.detail) for c in writes]
-    return row | {
-        "reward": reward,
-        "success": rows.is_success(reward),
-        "termination_reason": _original_ending(simulation)
-        if original
-        else simulation["termination_reason"],
-        "flags": hang_ups(messages, Rules().stop_words, rows.is_success(reward)),
-        "checks": checks,
-    }
+        return attempt.failed(reason, None, json.dumps(simulation.get("info"))[:1000])
+    result, attributes = _result(simulation, messages, task), dict(task.attributes) if task else {}
+    return EpisodeRecord(**vars(attempt), result=result, attributes=attributes)
 
 
-def _read_own(simulation: Json) -> Json:
-    row = dict(simulation[OURS])
+def read_own(simulation: Json, key: TrialKey) -> EpisodeRecord:
+    """Read a simulation that tausweep exported, which carries its whole row."""
+    row = simulation[OURS] | key.columns()
     stored = zip(row["messages"], simulation["messages"], strict=True)
     row["messages"] = [own | {"content": theirs["content"]} for own, theirs in stored]
-    return row
+    return EpisodeRecord.from_row(pa.Table.from_pylist([row], EPISODES).to_pylist()[0])
+
+
+def _result(simulation: Json, messages: list[Message], task: Task | None) -> EpisodeResult:
+    original = is_original(simulation)
+    reward = float(simulation["reward"] if original else simulation["reward_info"]["reward"])
+    if not 0 <= reward <= 1 + SUCCESS_TOLERANCE:
+        raise ValueError(f"its reward is {reward}")
+    checks = _original_checks(simulation) if original else _checks(simulation["reward_info"])
+    if task:
+        failed = [check.kind for check in checks if check.counted and not check.passed]
+        checks += check_writes(task.actions, messages, failed, named_like_a_write)
+    ending = _original_ending(simulation) if original else simulation["termination_reason"]
+    result = EpisodeResult(ending, reward, checks)
+    result.flags = hang_ups(messages, Rules().stop_words, result.success)
+    return result
 
 
 def _without_content(entry: Json) -> Json:
@@ -101,8 +112,8 @@ def _original_message(entry: Json) -> Message:
 
 def _original_ending(record: Json) -> str:
     if not record["info"].get("reward_info"):  # τ-bench grades every episode that ends by itself
-        return "max_steps"
-    return "agent_stop" if record["traj"][-1]["role"] == "tool" else "user_stop"
+        return Ending.MAX_STEPS
+    return Ending.AGENT_STOP if record["traj"][-1]["role"] == "tool" else Ending.USER_STOP
 
 
 def _reasoning(entry: Json) -> str | None:
@@ -112,20 +123,20 @@ def _reasoning(entry: Json) -> str | None:
     return storable(text) if isinstance(text, str) else None
 
 
-def _call(entry: Json) -> Json:
+def _call(entry: Json) -> CallRecord:
     raw = entry.get("raw_data") or {}
     usage = (entry.get("usage") or {}) | (raw.get("usage") or {})
-    return {
-        "role": "user" if entry["role"] == "user" else "agent",
-        "model": raw.get("model"),
-        "started_at": _time(entry.get("timestamp")),
-        "input_tokens": usage.get("prompt_tokens"),
-        "cached_tokens": (usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
-        "output_tokens": usage.get("completion_tokens"),
-        "reasoning_tokens": (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
-        "cost_usd": _price(entry.get("cost")),
-        "latency_s": entry.get("generation_time_seconds"),
-    }
+    return CallRecord(
+        "user" if entry["role"] == "user" else "agent",
+        raw.get("model"),
+        _time(entry.get("timestamp")),
+        input_tokens=usage.get("prompt_tokens"),
+        cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
+        output_tokens=usage.get("completion_tokens"),
+        reasoning_tokens=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
+        cost_usd=_price(entry.get("cost")),
+        latency_s=entry.get("generation_time_seconds"),
+    )
 
 
 def _price(cost: Any) -> float | None:
@@ -134,18 +145,14 @@ def _price(cost: Any) -> float | None:
     return dollars if 0 < dollars < math.inf else None
 
 
-def _costs(simulation: Json, messages: list[Message]) -> Json:
+def _costs(simulation: Json, messages: list[Message]) -> Costs:
     # τ-bench's `user_cost` is the last call's alone, so it is left in `imported`.
     agent = _price(simulation.get("agent_cost"))
     user = _price(simulation.get("user_cost")) if any(m.role == "user" for m in messages) else 0.0
     graded = simulation.get("reward_info") or {}
     judged = graded.get("nl_assertions") and "NL_ASSERTION" in (graded.get("reward_basis") or [])
-    return {
-        "agent_cost_usd": agent,
-        "user_cost_usd": user,
-        "judge_cost_usd": None if judged else 0.0,
-        "cost_usd": None if agent is None or user is None or judged else agent + user,
-    }
+    total = None if agent is None or user is None or judged else agent + user
+    return Costs(total, agent, user, None if judged else 0.0, 0.0)
 
 
 def _time(text: str | None) -> datetime | None:
@@ -157,12 +164,7 @@ def _time(text: str | None) -> datetime | None:
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-def _check(kind: str, subject: str, passed: Any, counted: bool, detail: str | None = None) -> Json:
-    fields = {"kind": kind, "subject": subject, "passed": bool(passed), "counted": counted}
-    return fields | {"detail": detail, "differences": []}
-
-
-def _checks(graded: Json) -> list[Json]:
+def _checks(graded: Json) -> list[Check]:
     # Upstream leaves `reward_basis` at its default in some files, and never the breakdown.
     named = graded.get("reward_breakdown") or graded.get("reward_basis") or []
     basis = {CHECK_KINDS.get(name) for name in named}
@@ -179,16 +181,15 @@ def _checks(graded: Json) -> list[Json]:
         found.append(("communicate", check["info"], check["met"], None))
     for check in graded.get("nl_assertions") or []:
         found.append(("judge", check["nl_assertion"], check["met"], check["justification"]))
-    return [_check(kind, name, met, kind in basis, detail) for kind, name, met, detail in found]
+    return [Check(kind, name, bool(met), why, [], kind in basis) for kind, name, met, why in found]
 
 
-def _original_checks(record: Json) -> list[Json]:
+def _original_checks(record: Json) -> list[Check]:
     info = (record["info"].get("reward_info") or {}).get("info") or {}
     told = info.get("outputs") or {}
-    checks = [_check("communicate", fact, met, True) for fact, met in told.items()]
+    checks = [Check("communicate", fact, bool(met), counted=True) for fact, met in told.items()]
     # With facts to tell, the database's verdict is kept only in the reward.
     if "r_actions" in info or (told and all(told.values())):
-        checks.insert(
-            0, _check("database", "database", info.get("r_actions", record["reward"]), True)
-        )
+        passed = bool(info.get("r_actions", record["reward"]))
+        checks.insert(0, Check("database", "database", passed, counted=True))
     return checks

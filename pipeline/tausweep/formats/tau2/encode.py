@@ -1,4 +1,4 @@
-"""Turns a row into one of upstream's simulations."""
+"""Turns a record into one of upstream's simulations."""
 
 import json
 import uuid
@@ -8,8 +8,10 @@ from typing import Any
 from tausweep.benchmarks.kit import tasks as kit
 from tausweep.benchmarks.tau1 import tasks as tau1
 from tausweep.benchmarks.tau2.tasks import CHECK_KINDS
-from tausweep.episode.transcript import Json, ToolCall
+from tausweep.episode.records import Check, EpisodeResult
+from tausweep.episode.transcript import Json
 from tausweep.formats.tau2.decode import OURS
+from tausweep.store.records import AttemptRecord, EpisodeRecord
 from tausweep.store.schema import TRIAL_KEY
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -36,110 +38,108 @@ def as_tau2_task(family: str, task_id: str, definition: Json) -> Json:
     }
 
 
-def as_simulation(row: Json, task: Json | None, endings: dict[str, str]) -> Json:
-    """`endings` renames the termination reasons that the reading release does not know."""
-    kept = json.loads(row["imported"] or "{}").get("simulation")
-    simulation = _restored(row, kept) if kept else _built(row, endings)
-    if "reward_info" in simulation or "reward" not in row:
-        return simulation  # as it was imported
-    own = {name: value for name, value in row.items() if name not in TRIAL_KEY}
-    own["messages"] = [message | {"content": None} for message in row["messages"]]
-    return simulation | {"reward_info": _reward_info(row, task), OURS: own}
+def as_simulation(attempt: AttemptRecord, task: Json | None, endings: dict[str, str]) -> Json:
+    """Write an attempt. `endings` renames those that the reading release does not know."""
+    kept = attempt.imported.get("simulation")
+    if not isinstance(attempt, EpisodeRecord) or "reward_info" in (kept or {}):
+        return _restored(attempt)  # as it was imported
+    own = {name: value for name, value in attempt.row().items() if name not in TRIAL_KEY}
+    own["messages"] = [message | {"content": None} for message in own["messages"]]
+    simulation = _restored(attempt) if kept else _built(attempt, endings)
+    return simulation | {"reward_info": _reward_info(attempt.result, task), OURS: own}
 
 
 def plain(value: Any) -> int:
-    """For json.dumps: a time as the microseconds that Arrow takes back."""
+    """Turn a time into the microseconds that Arrow takes back, for json.dumps."""
     microseconds: int = (value - _EPOCH) // timedelta(microseconds=1)
     return microseconds
 
 
-def _restored(row: Json, kept: Json) -> Json:
+def _restored(attempt: AttemptRecord) -> Json:
+    kept: Json = attempt.imported["simulation"] | {"trial": attempt.key.trial}
     if kept.get("messages"):
-        pairs = zip(kept["messages"], row["messages"], strict=True)
         kept["messages"] = [
-            entry if stored["content"] is None else {"content": stored["content"]} | entry
-            for entry, stored in pairs
+            entry if stored.content is None else {"content": stored.content} | entry
+            for entry, stored in zip(kept["messages"], attempt.messages, strict=True)
         ]
-    return kept | {"trial": row["trial"]}
+    return kept
 
 
-def _built(row: Json, endings: dict[str, str]) -> Json:
-    start, duration = (row["started_at"] or _EPOCH).replace(tzinfo=None), row["duration_s"] or 0.0
-    end = (start + timedelta(seconds=duration)).isoformat()
-    ending = row.get("termination_reason", "infrastructure_error")
+def _built(episode: EpisodeRecord, endings: dict[str, str]) -> Json:
+    start, duration = (episode.started_at or _EPOCH).replace(tzinfo=None), episode.duration_s or 0.0
+    end, key = (start + timedelta(seconds=duration)).isoformat(), episode.key
     return {
-        "id": str(uuid.uuid5(uuid.NAMESPACE_OID, json.dumps([row[name] for name in TRIAL_KEY]))),
-        "task_id": row["task_id"],
-        "trial": row["trial"],
-        "seed": row["seed"],
+        "id": str(uuid.uuid5(uuid.NAMESPACE_OID, json.dumps(list(key.columns().values())))),
+        "task_id": key.task_id,
+        "trial": key.trial,
+        "seed": episode.seed,
         "timestamp": end,
         "start_time": start.isoformat(),
         "end_time": end,
         "duration": duration,
-        "termination_reason": endings.get(ending, ending),
-        "agent_cost": row["agent_cost_usd"],
-        "user_cost": row["user_cost_usd"],
-        "messages": [_message(row, turn, start) for turn in range(len(row["messages"]))],
+        "termination_reason": endings.get(episode.result.ending, episode.result.ending),
+        "agent_cost": episode.costs.agent_cost_usd,
+        "user_cost": episode.costs.user_cost_usd,
+        "messages": [_message(episode, turn, start) for turn in range(len(episode.messages))],
     }
 
 
-def _message(row: Json, turn: int, start: datetime) -> Json:
-    message = row["messages"][turn]
+def _message(episode: EpisodeRecord, turn: int, start: datetime) -> Json:
+    message = episode.messages[turn]
     # Upstream sorts messages by their times, so these only keep the order.
     time = (start + timedelta(microseconds=turn)).isoformat(timespec="microseconds")
-    entry = {
-        "role": message["role"],
-        "content": message["content"],
+    entry: Json = {
+        "role": message.role,
+        "content": message.content,
         "turn_idx": turn,
         "timestamp": time,
     }
-    if message["role"] == "tool":
+    if message.role == "tool":
         return entry | {
-            "id": message["tool_call_id"],
-            "requestor": message["requestor"],
-            "error": message["error"],
+            "id": message.tool_call_id,
+            "requestor": message.requestor,
+            "error": message.error,
         }
     entry["tool_calls"] = [
-        call | {"arguments": ToolCall(**call).parsed() or {}, "requestor": message["role"]}
-        for call in message["tool_calls"]
+        {"id": c.id, "name": c.name, "arguments": c.parsed() or {}, "requestor": message.role}
+        for c in message.tool_calls
     ] or None
-    if message["call"] is not None:
-        call = row["calls"][message["call"]]
-        entry["cost"] = call["cost_usd"]
+    if message.call is not None:
+        call = episode.calls[message.call]
+        entry["cost"] = call.cost_usd
         entry["usage"] = {
-            "prompt_tokens": call["input_tokens"],
-            "completion_tokens": call["output_tokens"],
+            "prompt_tokens": call.input_tokens,
+            "completion_tokens": call.output_tokens,
         }
     return entry
 
 
-def _reward_info(row: Json, task: Json | None) -> Json:
+def _reward_info(result: EpisodeResult, task: Json | None) -> Json:
     criteria = (task or {}).get("evaluation_criteria") or {}
-    of = {kind: [c for c in row["checks"] if c["kind"] == kind] for kind in CHECK_KINDS.values()}
+    of = {kind: [c for c in result.checks if c.kind == kind] for kind in CHECK_KINDS.values()}
     basis = criteria.get("reward_basis", ["DB", "COMMUNICATE"])
-    met = {name: float(all(c["passed"] for c in of[CHECK_KINDS[name]])) for name in basis}
+    met = {name: float(all(c.passed for c in of[CHECK_KINDS[name]])) for name in basis}
     actions = zip(of["action"], criteria.get("actions") or [], strict=False)
     assertions = zip(of["assertion"], criteria.get("env_assertions") or [], strict=False)
 
-    def judged(check: Json) -> Json:
-        return {"met": check["passed"], "justification": check["detail"] or ""}
+    def judged(check: Check) -> Json:
+        return {"met": check.passed, "justification": check.detail or ""}
 
     return {
-        "reward": row["reward"],
+        "reward": result.reward,
         "db_check": next(
-            ({"db_match": c["passed"], "db_reward": float(c["passed"])} for c in of["database"]),
+            ({"db_match": c.passed, "db_reward": float(c.passed)} for c in of["database"]),
             None,
         ),
         "env_assertions": [
-            {"env_assertion": a, "met": c["passed"], "reward": float(c["passed"])}
-            for c, a in assertions
+            {"env_assertion": a, "met": c.passed, "reward": float(c.passed)} for c, a in assertions
         ],
         "action_checks": [
-            {"action": a, "action_match": c["passed"], "action_reward": float(c["passed"])}
+            {"action": a, "action_match": c.passed, "action_reward": float(c.passed)}
             for c, a in actions
         ],
-        "communicate_checks": [{"info": c["subject"], **judged(c)} for c in of["communicate"]],
-        "nl_assertions": [{"nl_assertion": c["subject"], **judged(c)} for c in of["judge"]],
+        "communicate_checks": [{"info": c.subject, **judged(c)} for c in of["communicate"]],
+        "nl_assertions": [{"nl_assertion": c.subject, **judged(c)} for c in of["judge"]],
         "reward_basis": basis,
-        "reward_breakdown": met if row["checks"] else None,
+        "reward_breakdown": met if result.checks else None,
     }

@@ -1,26 +1,27 @@
 """Reads result files into one new run directory."""
 
 import contextlib
+import itertools
 import json
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import pyarrow as pa
-
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
-from tausweep.formats.tau2.decode import read_row
+from tausweep.formats.tau2.decode import OURS, read_attempt, read_own
 from tausweep.formats.tau2.files import ResultFile
 from tausweep.formats.tau2.survey import Entry, Survey, guess_domain, survey
-from tausweep.job.cells import FACTORS, NO_USER, Cell
+from tausweep.job.cells import FACTORS, Cell, TrialKey
+from tausweep.job.modes import NO_USER, has_user
 from tausweep.plugins.bundle import files_under
-from tausweep.store import rows
 from tausweep.store.manifest import Manifest, Source
 from tausweep.store.parts import write_whole
 from tausweep.store.paths import RemotePath, StoragePath
-from tausweep.store.schema import PARTED, WHOLE
+from tausweep.store.prompts import PromptTable
+from tausweep.store.records import EpisodeRecord, FailureRecord, PromptIds, TaskRecord
+from tausweep.store.schema import DEFAULTS
 from tausweep.store.writer import RunWriter, check_unused
 
 BATCH = 100
@@ -28,11 +29,11 @@ _REASONING = ("reasoning_effort", "reasoning", "thinking")
 
 
 def import_files(paths: Sequence[Path], folder: StoragePath, flags: Mapping[str, str]) -> None:
-    """`flags` are labels for the files that lack them. Nothing is left behind on an error."""
+    """Import files, or leave nothing behind. `flags` are labels for the files that lack them."""
     check_unused(folder)
-    merger = Merger(flags)
+    merger = FileMerger(flags)
     for path in paths:
-        with _blaming(path):
+        with _naming(path):
             merger.add(survey(ResultFile(path)))
     if isinstance(folder, RemotePath):
         with tempfile.TemporaryDirectory() as scratch:
@@ -54,7 +55,7 @@ def import_files(paths: Sequence[Path], folder: StoragePath, flags: Mapping[str,
 
 
 @contextlib.contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _naming(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -66,7 +67,7 @@ def _blaming(path: Path) -> Iterator[None]:
         ) from None
 
 
-class Merger:
+class FileMerger:
     """Gives each file its labels and trial numbers, so that no two trials collide."""
 
     def __init__(self, flags: Mapping[str, str]) -> None:
@@ -78,9 +79,9 @@ class Merger:
             dict
         )
         self.plan: defaultdict[Cell, dict[str, int]] = defaultdict(dict)
-        self.tasks: dict[tuple[str, str, str], Json] = {}
-        self.prompts = rows.PromptTable()
-        self._senses: defaultdict[tuple[str, str], list[object]] = defaultdict(list)
+        self.tasks: dict[tuple[str, str, str], TaskRecord] = {}
+        self.prompts = PromptTable()
+        self._settings_seen: defaultdict[tuple[str, str], list[object]] = defaultdict(list)
 
     def add(self, found: Survey) -> None:
         cell, name = self._label(found), found.file.name
@@ -119,7 +120,7 @@ class Merger:
         labels = {"benchmark": found.family, **self.flags, **found.labels}
         if "benchmark" in self.flags:
             labels["benchmark"] = self.flags["benchmark"]
-        if labels.get("mode") == "no-user":
+        if not has_user(labels.get("mode", "default")):
             labels["user"] = NO_USER
         stem = found.file.name.name.partition(".json")[0]
         for factor, guess in (
@@ -135,38 +136,36 @@ class Merger:
                     f"{found.file.name}: names no {factor}, so it is {guess!r}. See --{factor}."
                 )
         if found.settings and not found.ours:
-            settings, models = found.settings, found.settings["models"]
-            params = {k: v for k, v in models["agent"]["params"].items() if k not in _REASONING}
+            settings, models = found.settings, found.settings.models
+            params = {k: v for k, v in models["agent"].params.items() if k not in _REASONING}
             place = f"{labels['domain']} {labels.get('mode')} {labels.get('reasoning')}"
-            limits = [
-                settings.get(key) for key in ("max_steps", "max_errors", "scaffold", "options")
-            ]
-            for factor, scope, sense in (
+            limits = [settings.max_steps, settings.max_errors, settings.scaffold, settings.options]
+            for factor, scope, own in (
                 ("agent", place, [params, limits]),
                 ("user", "", models.get("user")),
             ):
-                senses = self._senses[labels[factor], f"{factor} {scope}"]
-                senses += [sense] * (sense not in senses)
-                if number := senses.index(sense):
+                seen = self._settings_seen[labels[factor], f"{factor} {scope}"]
+                if own not in seen:
+                    seen.append(own)
+                if number := seen.index(own):
                     labels[factor] += f" #{number + 1}"
                     self.notes.append(
                         f"{found.file.name}: its {factor} has other settings than an earlier "
                         f"file's, and is labelled {labels[factor]!r}."
                     )
-        return Cell(*(labels.get(factor, "default") for factor in FACTORS))
+        return Cell(*(labels.get(factor, DEFAULTS.get(factor, "default")) for factor in FACTORS))
 
     def _add_tasks(self, found: Survey, cell: Cell) -> None:
         changed = 0
         ours = {row["task_id"]: row for row in found.ours.get("tasks", [])}
         for task_id, task in found.tasks.items():
-            place = {"benchmark": cell.benchmark, "domain": cell.domain, "task_id": task_id}
-            row = ours.get(task_id) or (
-                rows.task_row("", "", task) if task else {"attributes": "{}"}
-            )
-            stored = self.tasks.setdefault((cell.benchmark, cell.domain, task_id), row | place)
-            if not stored.get("definition"):
-                stored |= row | place
-            changed += row.get("scenario_hash") not in (None, stored.get("scenario_hash"))
+            place = cell.benchmark, cell.domain, task_id
+            record = TaskRecord.of(*place[:2], task) if task else TaskRecord(*place)
+            if task_id in ours:
+                record = TaskRecord(**ours[task_id] | {"benchmark": place[0], "domain": place[1]})
+            if not self.tasks.setdefault(place, record).definition:
+                self.tasks[place] = record
+            changed += record.scenario_hash not in (None, self.tasks[place].scenario_hash)
         if changed:
             self.notes.append(
                 f"{found.file.name}: {changed:,} tasks have another scenario than in an earlier "
@@ -174,32 +173,8 @@ class Merger:
             )
 
     def write(self, folder: Path, name: str) -> None:
-        with RunWriter(folder) as writer:
-            writer.recover()
-            for number, (found, _, _) in enumerate(self.files):
-                with _blaming(found.file.name):
-                    for table, batch in self._batches(number):
-                        writer.add(table, pa.RecordBatch.from_pylist(batch, PARTED[table]))
-                        writer.tick()
-            plan = [
-                cell._asdict() | {"task_id": task_id, "trials": trials}
-                for cell, tasks in self.plan.items()
-                for task_id, trials in tasks.items()
-            ]
-            tables = {
-                "plan": plan,
-                "tasks": list(self.tasks.values()),
-                "prompts": self.prompts.rows(),
-            }
-            for table, listed in tables.items():
-                writer.replace(table, pa.Table.from_pylist(listed, WHOLE[table]))
-        graded = sum(entry.graded for kept in self.kept.values() for entry, _, _ in kept.values())
+        """Write the run directory."""
         manifest = Manifest(name=name, origin="import", notes=self.notes)
-        manifest.status = (
-            "complete"
-            if graded == sum(sum(t.values()) for t in self.plan.values())
-            else "incomplete"
-        )
         manifest.plan_tasks(self.tasks)
         for found, cell, _ in self.files:
             commit = found.file.header.get("info", {}).get("git_commit")
@@ -210,36 +185,47 @@ class Merger:
             }
             manifest.sources.setdefault(cell.benchmark, Source(**source))
             manifest.standins = sorted({*manifest.standins, *found.ours.get("standins", [])})
-        manifest.save(folder)
+        plan = [
+            cell._asdict() | {"task_id": task_id, "trials": trials}
+            for cell, tasks in self.plan.items()
+            for task_id, trials in tasks.items()
+        ]
+        with RunWriter(folder) as writer:
+            writer.upgrade(manifest)
+            for number, (found, _, _) in enumerate(self.files):
+                with _naming(found.file.name):
+                    records = self._records(number)
+                    while batch := list(itertools.islice(records, BATCH)):
+                        writer.add_records(batch)
+                        writer.tick()
+            writer.replace("plan", plan)
+            writer.replace("tasks", list(map(vars, self.tasks.values())))
+            writer.replace("prompts", self.prompts.rows())
+            writer.finish(manifest)
 
-    def _batches(self, number: int) -> Iterator[tuple[str, list[Json]]]:
+    def _records(self, number: int) -> Iterator[EpisodeRecord | FailureRecord]:
+        """Read one file a second time, and yield the trials that are kept from it."""
         found, cell, numbers = self.files[number]
         wanted = {place for _, file, place in self.kept[cell].values() if file == number}
         self.prompts.texts |= found.ours.get("prompts", {})
         header = self.prompts.add(json.dumps(found.file.header)) if found.file.header else None
-        settings = found.settings and self.prompts.add(json.dumps(found.settings, sort_keys=True))
-        batches: defaultdict[str, list[Json]] = defaultdict(list)
+        settings_id = self.prompts.add(found.settings.to_json() if found.settings else None)
         for place, simulation in enumerate(ResultFile(found.file.name).simulations()):
             if place not in wanted:
                 continue
             entry = found.entries[place]
-            task = found.tasks[entry.task_id]
-            stored = self.tasks[cell.benchmark, cell.domain, entry.task_id]
-            imported: Json = {"header": header}
-            if task and not found.ours and task.definition != json.loads(stored["definition"]):
-                imported["task"] = task.definition  # another file's version stands in tasks.parquet
+            key = TrialKey(cell, entry.task_id, numbers[entry.trial])
             policy = self.prompts.add(simulation.get("policy") or found.policy)
-            row = {
-                "attributes": rows.attributes_text(task) if task else "{}",
-                "policy_id": policy,
-                "agent_prompt_id": policy if found.family == "tau1" else None,
-                "settings_id": settings,
-                **read_row(simulation, imported, task.actions if task else None),
-                **cell._asdict(),
-                "task_id": entry.task_id,
-                "trial": numbers[entry.trial],
-            }
-            batches[table := "episodes" if entry.graded else "failures"].append(row)
-            if len(batches[table]) == BATCH:
-                yield table, batches.pop(table)
-        yield from batches.items()
+            if OURS in simulation:
+                yield read_own(simulation, key)
+                continue
+            task = found.tasks[entry.task_id]
+            stored = self.tasks[cell.benchmark, cell.domain, entry.task_id].definition
+            imported: Json = {"header": header}
+            if task and not found.ours and task.definition != json.loads(stored or "null"):
+                imported["task"] = task.definition  # another file's version stands in tasks.parquet
+            record = read_attempt(simulation, key, imported, task)
+            if isinstance(record, EpisodeRecord):
+                record.prompts = PromptIds(policy if found.family == "tau1" else None, policy)
+                record.settings_id = settings_id
+            yield record

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 from tausweep.benchmarks.tau1 import tasks as tau1
 from tausweep.benchmarks.tau2 import tasks as tau2
+from tausweep.episode.records import CellSettings, ModelSettings
 from tausweep.episode.task import Task
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.formats.tau2.decode import OURS, is_original, why_ungraded
 from tausweep.formats.tau2.files import NOT_RESULTS, ResultFile
-from tausweep.job.cells import NO_USER
 from tausweep.job.flags import MODE_OF_AGENT
-from tausweep.store.rows import digest
+from tausweep.job.modes import NO_USER, SOLO_MODE, has_user
+from tausweep.store.records import digest
 
 _DOMAINS = ("airline", "retail", "telecom")
 # Arguments that say how a model was reached, and not what it was asked.
@@ -23,6 +24,8 @@ _SECRET = ("api_key", "authorization", "x-api-key", "api-key", "aws_secret_acces
 
 
 class Entry(NamedTuple):
+    """One simulation of a file."""
+
     task_id: str
     trial: int
     content: str  # a digest, by which a copy is known
@@ -31,13 +34,15 @@ class Entry(NamedTuple):
 
 @dataclass
 class Survey:
+    """What the first pass found in one file."""
+
     file: ResultFile
     family: str = "tau2"
     entries: list[Entry] = field(default_factory=list)
     tasks: dict[str, Task | None] = field(default_factory=dict)
     trials: int = 0  # planned, if the file says
     labels: dict[str, str] = field(default_factory=dict)  # those that the file gives
-    settings: Json | None = None
+    settings: CellSettings | None = None
     policy: str | None = None
     ours: Json = field(default_factory=dict)  # what an export of ours added
 
@@ -69,7 +74,7 @@ def survey(file: ResultFile) -> Survey:
     if "info" in file.header:
         _read_header(found)
     elif not spoken_to and any(entry.graded for entry in found.entries):
-        found.labels = {"mode": "no-user", "user": NO_USER}
+        found.labels = {"mode": SOLO_MODE, "user": NO_USER}
     found.labels |= found.ours.get("labels", {})
     if found.ours.get("made_up_header"):
         file.header, found.settings = {}, None
@@ -92,35 +97,35 @@ def _read_header(found: Survey) -> None:
     found.trials = int(info["num_trials"])
     found.policy = info["environment_info"].get("policy")
     mode = MODE_OF_AGENT.get(agent["implementation"], "default")
-    models = {"agent": _model(agent)} | ({} if mode == "no-user" else {"user": _model(user)})
+    models = {"agent": _model(agent)} | ({"user": _model(user)} if has_user(mode) else {})
     labels = {
         "domain": info["environment_info"]["domain_name"],
         "mode": mode,
         "agent": agent.get("llm"),
-        "user": NO_USER if mode == "no-user" else user.get("llm"),
-        "reasoning": _effort(models["agent"]["params"]),
+        "user": user.get("llm") if has_user(mode) else NO_USER,
+        "reasoning": _effort(models["agent"].params),
     }
     found.labels = {factor: str(label) for factor, label in labels.items() if label}
     options = {
         "retrieval_variant": info.get("retrieval_config"),
         "retrieval_kwargs": info.get("retrieval_config_kwargs"),
     }
-    standard = agent["implementation"] in MODE_OF_AGENT
-    found.settings = {
-        "models": models,
-        "seed": info.get("seed"),
-        "max_steps": info["max_steps"],
-        "max_errors": info["max_errors"],
-        "addenda": {},
-        "options": {name: value for name, value in options.items() if value},
-    } | ({} if standard else {"scaffold": agent["implementation"]})
+    found.settings = CellSettings(
+        models,
+        info.get("seed"),
+        info["max_steps"],
+        info["max_errors"],
+        addenda={},
+        options={name: value for name, value in options.items() if value},
+        scaffold=None if agent["implementation"] in MODE_OF_AGENT else agent["implementation"],
+    )
 
 
-def _model(party: Json) -> Json:
+def _model(party: Json) -> ModelSettings:
     params = {
         k: v for k, v in (party.get("llm_args") or {}).items() if k not in (*_PLUMBING, *_SECRET)
     }
-    return {"model": party.get("llm"), "revision": None, "params": params}
+    return ModelSettings(party.get("llm"), None, params)
 
 
 def _effort(params: Json) -> str | None:

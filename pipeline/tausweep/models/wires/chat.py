@@ -5,10 +5,11 @@ import json
 
 import aiohttp
 
+from tausweep.episode.faults import Reason
 from tausweep.models.encoding import AS_IT_CAME
 from tausweep.models.faults import ProviderFault, classify
 from tausweep.models.replies import Reply, read_completion
-from tausweep.models.wires.wire import Request
+from tausweep.models.wires.wire import Request, Wire
 
 PREFIXES = {"openai/": "OPENAI_API_KEY", "hosted_vllm/": "HOSTED_VLLM_API_KEY"}
 
@@ -22,7 +23,9 @@ def _within(seconds: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(total=seconds, sock_connect=30)
 
 
-class ChatWire:
+class ChatWire(Wire):
+    """OpenAI's Chat and Embeddings APIs, which a job selects with `transport: direct`."""
+
     def __init__(self) -> None:
         self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
@@ -46,13 +49,13 @@ class ChatWire:
         except (aiohttp.ClientError, OSError) as error:
             if type(error) is TimeoutError and error.errno is None:  # ours, and not the system's
                 raise
-            raise ProviderFault("outage", f"{type(error).__name__}: {error}") from None
+            raise ProviderFault(Reason.OUTAGE, f"{type(error).__name__}: {error}") from None
         if response.status != 200:
             raise classify(response.status, text, response.headers)
         try:
             answer = json.loads(text)
         except ValueError:
-            raise ProviderFault("outage", f"not JSON: {text}") from None
+            raise ProviderFault(Reason.OUTAGE, f"not JSON: {text}") from None
         return read_completion(answer, response.headers, request.endpoint.keep_reasoning)
 
     async def close(self) -> None:

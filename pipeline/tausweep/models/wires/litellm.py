@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import os
 import warnings
 from typing import Any
 
@@ -10,8 +9,10 @@ import orjson
 
 from tausweep.episode.transcript import Json
 from tausweep.models.faults import classify
+from tausweep.models.prices import litellm_folder
 from tausweep.models.replies import Reply, read_completion
-from tausweep.models.wires.wire import Request
+from tausweep.models.wires.wire import Request, Wire
+from tausweep.variables import callers_variables, temporary_variables
 
 _LISTS = (
     "MODEL_COST_MAP",
@@ -24,14 +25,27 @@ NO_DOWNLOADS = {f"LITELLM_LOCAL_{name}": "True" for name in _LISTS}
 _CACHE_HERE = {"cache_control": {"type": "ephemeral"}}
 
 
+def litellm_variables() -> dict[str, str]:
+    """Return the variables under which LiteLLM downloads nothing and caps no connections.
+
+    It reads some at import and others at a later call, so they must be set whenever it is used.
+    """
+    defaults = {
+        "LITELLM_MODE": "PRODUCTION",  # or it reads some .env of its own finding
+        "AIOHTTP_CONNECTOR_LIMIT": "100000",
+        "AIOHTTP_CONNECTOR_LIMIT_PER_HOST": "100000",
+    }
+    # LiteLLM sets this one itself. Naming it here has it removed afterwards.
+    tokenizers = {"TIKTOKEN_CACHE_DIR": str(litellm_folder() / "litellm_core_utils/tokenizers")}
+    own = callers_variables()
+    return {name: own.get(name, v) for name, v in defaults.items()} | NO_DOWNLOADS | tokenizers
+
+
 @functools.cache
 def load_litellm() -> Any:
-    """Import LiteLLM so that it downloads nothing, and caps no connections."""
-    os.environ.update(NO_DOWNLOADS)
-    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # or it reads some .env of its own finding
-    os.environ.setdefault("AIOHTTP_CONNECTOR_LIMIT", "100000")
-    os.environ.setdefault("AIOHTTP_CONNECTOR_LIMIT_PER_HOST", "100000")
-    import litellm
+    """Import LiteLLM, which takes seconds."""
+    with temporary_variables(litellm_variables()):
+        import litellm
 
     litellm.suppress_debug_info = True
     litellm.disable_hf_tokenizer_download = True
@@ -47,7 +61,9 @@ def is_claude(model: str) -> bool:
     return provider in hosts and ("claude" in model or model.startswith("anthropic/"))
 
 
-class LiteLLMWire:
+class LiteLLMWire(Wire):
+    """Any API that LiteLLM speaks. Some of its providers read their keys from `os.environ`."""
+
     def __init__(self) -> None:
         self.litellm = load_litellm()
 

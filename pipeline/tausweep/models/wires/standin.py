@@ -17,7 +17,7 @@ from tausweep.episode.transcript import Json
 from tausweep.models.endpoint import STANDIN
 from tausweep.models.prices import Usage
 from tausweep.models.replies import Reply
-from tausweep.models.wires.wire import Request
+from tausweep.models.wires.wire import Request, Wire
 
 ROLES = {
     "oracle": "agent",
@@ -53,7 +53,9 @@ class Settings(BaseModel):
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high"] | None = None
 
 
-class StandinWire:
+class StandinWire(Wire):
+    """Answers in this process, so that stand-ins are limited, cached and billed as models are."""
+
     def __init__(self) -> None:
         self.settings: dict[int, Settings] = {}
 
@@ -78,9 +80,6 @@ class StandinWire:
         read, written = (len(orjson.dumps(part)) // 4 for part in (request.body, reply))
         return Reply(reply, Usage(read, 0, 0, written + thinking, thinking), "stop")
 
-    async def close(self) -> None:
-        pass
-
 
 def _turn(messages: list[Json]) -> int:
     return sum(message["role"] == "assistant" for message in messages)
@@ -93,6 +92,7 @@ def _call(turn: int, name: str, arguments: Json) -> Json:
 
 def _agent(name: str, request: Request, settings: Settings) -> Json:
     messages, task = request.body["messages"], request.task
+    assert task
     rate = {"oracle": 0.0, "idle": 1.0}.get(name)
     if rate is None:
         rate = settings.error_rate * _EFFORTS[settings.reasoning_effort][0]
@@ -139,7 +139,7 @@ def _customer(messages: list[Json], settings: Settings, seed: str) -> Json:
     return {"content": STOP if leave else "Yes, go ahead."}
 
 
-def _verdicts(messages: list[Json], task: Task) -> Json:
+def _verdicts(messages: list[Json], task: Task | None) -> Json:
     """An assertion holds if the agent recited it, which only a stand-in does."""
     notes = messages[-1]["content"].partition("Please note: ")[2].partition("\nuser:")[0]
     results = [
@@ -148,7 +148,7 @@ def _verdicts(messages: list[Json], task: Task) -> Json:
             "reasoning": "Decided by a stand-in.",
             "metExpectation": text in notes,
         }
-        for text in task.judged
+        for text in (task.judged if task else ())
     ]
     return {"content": json.dumps({"results": results})}
 

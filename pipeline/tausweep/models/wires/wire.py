@@ -1,4 +1,4 @@
-"""The one interface behind which calls are made."""
+"""The interface behind which each provider's API stands."""
 
 from typing import NamedTuple, Protocol
 
@@ -10,18 +10,24 @@ from tausweep.models.replies import Reply
 
 
 class Request(NamedTuple):
+    """One request in OpenAI's Chat form, with all that a wire needs to send it."""
+
     endpoint: Endpoint
     api_base: str | None
     api_key: str | None
     body: Json  # messages, tools and settings; or `input`, to embed it
     encoder: Encoder
     timeout: float
-    task: Task  # for the stand-ins alone, as is `seed`
+    task: Task | None  # for the stand-ins alone, as is `seed`
     seed: str
 
 
 class Wire(Protocol):
+    """Speaks one API. A worker has one of each kind, and the gateway does all the retrying."""
+
     async def send(self, request: Request) -> Reply:
         """Make exactly one HTTP request. Raises ProviderFault, or TimeoutError at its timeout."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Close its connections."""
+        return

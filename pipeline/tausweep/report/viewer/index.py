@@ -9,10 +9,10 @@ from tausweep.analysis import causes
 from tausweep.analysis.outcomes import SUCCESS
 from tausweep.episode.transcript import Json
 from tausweep.job.cells import FACTORS
-from tausweep.store.parts import open_part, scan_parts
+from tausweep.store.parts import read_part
 from tausweep.store.paths import StoragePath
-from tausweep.store.run import Run, leaves
-from tausweep.store.schema import CELL_TASK, PARTED, TASK, TRIAL_KEY
+from tausweep.store.run import Run, reader_of
+from tausweep.store.schema import CELL_TASK, TABLES, TASK, TRIAL_KEY
 
 CHOICES = (*FACTORS, "outcome", "cause")
 ORDERS: dict[str, list[str | pl.Expr]] = {
@@ -48,7 +48,7 @@ class Index:
             parts = {
                 f"{table}/{part.name}": part
                 for table in ("episodes", "failures")
-                for part in self.run._parts(table)
+                for part in reader_of(self.run).parts(table)
             }
             if parts.keys() != self._read.keys() or not parts:
                 self._read = {
@@ -75,7 +75,7 @@ class Index:
 
     def _mentioning(self, part: str, text: str) -> pl.DataFrame:
         columns = ["messages.content", "messages.tool_calls.name", "messages.tool_calls.arguments"]
-        messages = pl.DataFrame(open_part(self.run.path / part).read(leaves(columns)))
+        messages = pl.DataFrame(read_part(self.run.path / part, TABLES["episodes"], columns))
         messages = messages.with_row_index("row").explode("messages").unnest("messages")
         calls = messages.explode("tool_calls", empty_as_null=True).unnest("tool_calls")
         said = pl.concat_str("content", "name", "arguments", separator=" ", ignore_nulls=True)
@@ -84,8 +84,8 @@ class Index:
 
     def read(self, listed: Json) -> Json:
         """The whole row of an episode that `rows` lists."""
-        table = PARTED[listed["part"].partition("/")[0]]
-        scan = scan_parts([self.run.path / listed["part"]], table)
+        table = listed["part"].partition("/")[0]
+        scan = reader_of(self.run).scan(table, [self.run.path / listed["part"]])
         return scan.slice(listed["row"], 1).collect().row(0, named=True) | listed
 
     def counterpart(self, listed: Json) -> Json | None:
@@ -99,7 +99,9 @@ class Index:
 def _list(name: str, part: StoragePath) -> pl.DataFrame:
     graded = name.startswith("episodes")
     columns = [*_LISTED, *(causes.COLUMNS if graded else ["reason"])]
-    rows = pl.DataFrame(open_part(part).read(leaves(columns))).with_row_index("row")
+    rows = pl.DataFrame(read_part(part, TABLES[name.partition("/")[0]], columns)).with_row_index(
+        "row"
+    )
     if graded:
         outcome = pl.when(SUCCESS).then(pl.lit("passed")).otherwise(pl.lit("failed"))
         rows = rows.with_columns(causes.causes_of_episode(), outcome=outcome)

@@ -17,7 +17,7 @@ from tausweep.report.templating import render
 from tausweep.report.viewer.index import CHOICES, ORDERS, Index
 from tausweep.report.viewer.transcript import describe, mark_parting
 from tausweep.report.wording import MODEL_LABELLED, standin_note
-from tausweep.store.run import Run
+from tausweep.store.run import Run, reader_of
 from tausweep.store.schema import CELL_TASK
 
 PAGE = 50
@@ -41,7 +41,7 @@ class Viewer(ThreadingHTTPServer):
 
     def page(self, path: str, query: dict[str, str]) -> bytes | None:
         shared = {
-            "name": self.run._manifest.name,
+            "name": reader_of(self.run).manifest.name,
             "cautions": standin_note(self.run.standins),
             "factors": varying(self.index.rows(), FACTORS),
             "causes": CAUSES,

@@ -6,7 +6,7 @@ import json
 import polars as pl
 
 from tausweep.episode.transcript import Json
-from tausweep.store.run import Run
+from tausweep.store.run import Run, reader_of
 from tausweep.store.schema import TASK, TRIAL_KEY
 
 _SPEAKERS = {"assistant": "agent", "user": "customer", "tool": "result"}
@@ -50,7 +50,7 @@ def describe(run: Run, row: Json) -> Json:
     ]
     task = run.tasks.filter(**{name: row[name] for name in TASK}).collect()
     ids = [row[column] for column in _PROMPTS if row.get(column)]
-    texts = dict(run._whole("prompts").filter(pl.col("id").is_in(ids)).collect().rows())
+    texts = dict(reader_of(run).table("prompts").filter(pl.col("id").is_in(ids)).collect().rows())
     if row.get("agent_prompt_id"):
         row = row | {"policy_id": None}  # it is part of that prompt
     background = {

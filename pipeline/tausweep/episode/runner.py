@@ -1,0 +1,42 @@
+"""The interface behind which each way of playing an episode stands."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from tausweep.episode.interfaces import Environment, Models
+from tausweep.episode.participant import Participant
+from tausweep.episode.records import EpisodeResult
+from tausweep.episode.task import PromptSet, Rules, Task
+from tausweep.episode.transcript import Message, Role
+
+
+@dataclass
+class Episode:
+    """Everything that a runner is given to play one trial."""
+
+    task: Task
+    prompts: PromptSet
+    rules: Rules
+    participants: Mapping[Role, Participant]  # already started, and closed by the caller
+    models: Models  # for the judge
+    open_environment: Callable[[], Awaitable[Environment]]
+    messages: list[Message]  # the runner adds each message here, so that a fault loses none
+
+
+class EpisodeRunner(Protocol):
+    """Plays and grades episodes. A runner is pickled for each worker, whose episodes share it."""
+
+    roles: tuple[Role, ...] = ("agent", "user")  # the participants that it needs
+    tool_choice: str | None = "auto"  # as it is sent to the agent's model
+
+    async def play(self, episode: Episode) -> EpisodeResult:
+        """Play an episode to its end and grade it, or raise EpisodeFault."""
+
+    def spoken(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """Return the messages in which a fact counts as told to the customer."""
+        return messages
+
+    def as_written(self, message: Message) -> Message:
+        """Return a stored message in the form in which its participant wrote it."""
+        return message

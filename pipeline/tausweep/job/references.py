@@ -1,0 +1,34 @@
+"""Reads the text by which a job names a plug-in: `module:Class`, or `folder/module:Class`."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+REFERENCE = re.compile(r"(?P<folder>.*/)?(?P<module>[^\W\d][\w.]*?)(\.py)?:(?P<name>[^\W\d]\w*)")
+
+
+class PluginReference(NamedTuple):
+    """A class, its module, and the folder where the module is looked for first."""
+
+    folder: Path
+    module: str
+    name: str
+
+    @classmethod
+    def read(cls, text: str, start: Path = Path()) -> "PluginReference":
+        """Read a text that matches REFERENCE. A relative folder begins at `start`."""
+        parts = REFERENCE.fullmatch(text)
+        assert parts
+        folder = (start / Path(parts["folder"] or "").expanduser()).resolve()
+        return cls(folder, parts["module"], parts["name"])
+
+    def __str__(self) -> str:
+        return f"{self.folder / self.module}:{self.name}"
+
+    @property
+    def short(self) -> str:
+        return f"{self.module}:{self.name}"
+
+    @property
+    def package(self) -> str:
+        return self.module.partition(".")[0]

@@ -1,0 +1,82 @@
+"""The options of a sweep that are no part of its job: which cells run now, and where."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tausweep.benchmarks.sources import upstream_package
+from tausweep.cluster.ray_instance import in_ray_job, ray_running
+from tausweep.errors import InputError
+from tausweep.job.cells import check_levels
+from tausweep.runtime.due import DueTrials
+from tausweep.runtime.executor import Executor
+from tausweep.runtime.in_process import in_process
+from tausweep.runtime.plan import Plan
+from tausweep.store.paths import StoragePath
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The arguments of `tausweep.run` with the same names."""
+
+    workers: int | None = None
+    max_concurrency: int | None = None
+    address: str | None = None
+    metrics_port: int | None = None
+    metrics_host: str = "127.0.0.1"
+    only: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.workers or 0) < 0:
+            raise InputError("workers: must be 0 or more.")
+        if self.max_concurrency is not None and self.max_concurrency < 1:
+            raise InputError("max_concurrency: must be 1 or more.")
+        if self.workers == 0 and self.address:
+            raise InputError("--workers 0: plays in this process, so it takes no --address.")
+
+    def check(self, plan: Plan, folder: StoragePath) -> list[int]:
+        """Return the numbers of the cells to run now, or refuse what cannot run as asked."""
+        levels = {name: [v] if isinstance(v, str) else v for name, v in self.only.items()}
+        check_levels(levels, [cell.labels for cell in plan.cells], "--only")
+        wanted = [number for number, cell in enumerate(plan.cells) if cell.labels.matches(levels)]
+        if not wanted:
+            raise InputError("--only: no cell has all these levels. Remove one.")
+        if (
+            in_ray_job()
+            and isinstance(folder, Path)
+            and "runtime_resources" in folder.resolve().parts
+        ):
+            raise InputError(
+                f"-o {folder}: lies in the Ray job's working directory, which Ray deletes. Give an "
+                "absolute path on the head node, or an s3:// address."
+            )
+        sources = {plan.cells[number].source for number in wanted} if self.workers == 0 else ()
+        packages = list(filter(None, map(upstream_package, sources)))
+        if len(set(packages)) < len(packages):
+            raise InputError(
+                "--workers 0: one process can host only one release of a benchmark's package. "
+                "Run each with --only benchmark=LABEL, or use 1 worker or more."
+            )
+        return wanted
+
+    @contextlib.contextmanager
+    def executor(self, plan: Plan, due: DueTrials) -> Iterator[Executor]:
+        """Provide this process for no workers, and otherwise Ray, which is imported only then."""
+        sources = list(dict.fromkeys(plan.cells[cell].source for cell in due.cells))
+        if self.workers == 0:
+            with in_process(plan, sources) as executor:
+                yield executor
+            return
+        address = self.address or (os.environ.get("RAY_ADDRESS", "auto") if in_ray_job() else None)
+        most = min(due.count, plan.max_concurrency)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        with ray_running(max(min(self.workers or cores or 1, most), len(sources)), address):
+            from tausweep.cluster.executor import RayExecutor
+
+            with contextlib.closing(
+                RayExecutor(plan, sources, self.workers, most, bool(address))
+            ) as executor:
+                yield executor

@@ -1,0 +1,90 @@
+"""Runs work in the calling process and thread, where a debugger can step into it."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import uvloop
+
+from tausweep.plugins.loader import temporary_imports
+from tausweep.runtime.executor import Executor, WorkerHandle
+from tausweep.runtime.messages import WorkerUpdate
+from tausweep.runtime.work import Workload
+from tausweep.runtime.worker import WorkerLoop
+from tausweep.variables import temporary_variables
+
+BLOCKED_AFTER = 1.0  # seconds
+
+
+class InProcessExecutor(Executor):
+    """One worker for each source, all on one event loop, which runs only during an exchange."""
+
+    def __init__(self, workload: Workload, sources: Sequence[str]) -> None:
+        super().__init__()
+        self._workload, self._sources = workload, sources
+        self._runner = asyncio.Runner(loop_factory=uvloop.new_event_loop)
+        self._loops: dict[WorkerHandle, WorkerLoop] = {}
+        self._collecting: dict[WorkerHandle, asyncio.Task[WorkerUpdate]] = {}
+        self._entered_at: float | None = None
+
+    def exchange(self, timeout: float) -> Iterator[tuple[WorkerHandle, WorkerUpdate | str]]:
+        self._entered_at = time.monotonic() if self.workers else None
+        with contextlib.suppress(KeyboardInterrupt):  # from `interrupt`, once it has ended a unit
+            self._run(self._advance(timeout))
+        self._entered_at = None
+        for worker in [worker for worker, task in self._collecting.items() if task.done()]:
+            yield worker, self._collecting.pop(worker).result()
+
+    def interrupt(self) -> None:
+        """Break out of a plug-in or a tool that holds up the loop, and so the scheduler too."""
+        if self._entered_at and time.monotonic() - self._entered_at > BLOCKED_AFTER:
+            self._entered_at = None
+            raise KeyboardInterrupt
+
+    async def _advance(self, timeout: float) -> None:
+        for source in self._sources if not self.workers else ():
+            worker = WorkerHandle(source)
+            self.workers[worker.number], self._loops[worker] = worker, WorkerLoop(self._workload)
+            worker.capacity = await self._loops[worker].start(source, None)
+            timeout = 0
+        for worker, loop in self._loops.items():
+            loop.deliver(worker.take_outbox())
+            if worker not in self._collecting:
+                self._collecting[worker] = asyncio.create_task(loop.collect())
+        await asyncio.wait(
+            self._collecting.values(), timeout=timeout, return_when="FIRST_COMPLETED"
+        )
+
+    def close(self) -> None:
+        for loop in self._loops.values():
+            self._run(loop.gateway.close())
+        _outside_any_loop(self._runner.close)
+
+    def _run(self, work: Coroutine[Any, Any, None]) -> None:
+        _outside_any_loop(lambda: self._runner.run(work))
+
+
+def _outside_any_loop(function: Callable[[], None]) -> None:
+    """Call a function in this thread, or in another if an event loop runs here, as in Jupyter."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass  # the call is made below, or every traceback would begin with this error
+    else:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(function).result()
+    return function()
+
+
+@contextlib.contextmanager
+def in_process(workload: Workload, sources: Sequence[str]) -> Iterator[Executor]:
+    """Provide the executor, and afterwards undo what it imported and set in this process."""
+    with (
+        temporary_variables(workload.variables()),
+        temporary_imports(workload.packages()),
+        contextlib.closing(InProcessExecutor(workload, sources)) as executor,
+    ):
+        yield executor

@@ -1,0 +1,104 @@
+"""A unit of work: what the scheduler hands out, and a worker runs."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from tausweep.episode.faults import EpisodeFault
+from tausweep.episode.transcript import Message
+from tausweep.job.cells import TrialKey
+from tausweep.models.calls import EpisodeCalls
+from tausweep.models.gateway import CallState, GatewaySettings
+from tausweep.models.wires.litellm import litellm_variables
+from tausweep.store.records import Record, Row
+
+
+@dataclass(frozen=True)
+class Group:
+    """Units of work that share their models, their expected cost and their fate, as a cell's do."""
+
+    source: str  # a worker hosts one source
+    endpoints: Mapping[str, int]  # by role, each a place in the gateway's endpoints
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What all the units of one schedule share. Each worker gets it once."""
+
+    gateway: GatewaySettings
+    groups: Sequence[Group]
+    max_concurrency: int
+
+    def variables(self) -> dict[str, str]:
+        """Return what a worker must have in `os.environ`. tausweep's own wires need nothing."""
+        if any(endpoint.transport == "litellm" for endpoint in self.gateway.endpoints):
+            return {**self.gateway.variables, **litellm_variables()}
+        return {}
+
+    def packages(self) -> set[str]:
+        """Return the top-level names of the other people's code that a worker imports."""
+        return set()
+
+    async def load(self, source: str, root: Path | None) -> Any:
+        """Load a worker's context. `root` has the files that it was sent, if it was sent any."""
+        return None
+
+
+@dataclass
+class Attempt:
+    """One run of a unit of work, as far as it has come."""
+
+    calls: EpisodeCalls
+    prerequisite_calls: Callable[[], EpisodeCalls]  # makes calls that replay the prerequisite's
+    messages: list[Message] = field(default_factory=list)
+    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    started: float = field(default_factory=time.monotonic)
+
+
+class Output(NamedTuple):
+    """What a finished unit leaves: a row for some table, and files to keep with it."""
+
+    record: Record | None = None
+    success: bool = False
+    artifacts: Mapping[str, bytes] = {}
+
+
+@dataclass(eq=False)
+class Work(ABC):
+    """One unit, such as an episode or the review of one. It is pickled for its worker."""
+
+    # A prerequisite is no trial: it is not counted, and takes the place of those that wait for it.
+    is_trial: ClassVar[bool] = True
+    group: int
+    key: TrialKey
+
+    @cached_property
+    def id(self) -> int:
+        """The number under which the cache files its replies. It is unique in a schedule."""
+        return self.key.episode_id()
+
+    @property
+    def prerequisite(self) -> "Work | None":
+        """The unit that must finish before this one starts. Units with one id are run once."""
+        return None
+
+    def charged_to(self) -> Row:
+        """Return the ledger's columns that say what its calls were for."""
+        return self.key.columns()
+
+    def call_state(self, context: Any, seconds: float) -> CallState:
+        """Return the state that its calls start in, with this much time for them."""
+        return CallState(self.id, str(self.id), seconds)
+
+    @abstractmethod
+    async def run(self, context: Any, attempt: Attempt) -> Output:
+        """Do the work, or raise EpisodeFault. `context` is what the workload loaded."""
+
+    def failure(self, fault: EpisodeFault, attempt: Attempt | None) -> Record | None:
+        """Return the row that records a fault. There is no attempt if it was lost or never made."""
+        return None
