@@ -1,1 +1,1 @@
-"""Pure functions over Polars frames."""
+"""The statistics: functions that take runs or Polars frames of outcomes, and return frames."""

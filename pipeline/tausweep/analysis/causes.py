@@ -1,4 +1,4 @@
-"""Why episodes fail, from their stored checks; and which tasks do."""
+"""Finds why episodes fail, from their stored checks, and which tasks fail most."""
 
 from collections.abc import Sequence
 
@@ -13,10 +13,10 @@ from tausweep.analysis.outcomes import (
     Outcomes,
     count_outcomes,
     gather,
-    names,
+    name_list,
     present,
 )
-from tausweep.analysis.passk import curve_of
+from tausweep.analysis.passk import pass_k_curve
 from tausweep.episode.grading import GRADED_ENDINGS
 from tausweep.episode.records import Flag
 from tausweep.errors import InputError
@@ -40,43 +40,28 @@ CAUSES = {
     "unexplained": "no stored check says why",
 }
 _NEEDED = ("termination_reason", "flags", "checks")
-COLUMNS = (
-    "reward",
-    "termination_reason",
-    "flags",
-    *(f"checks.{name}" for name in ("kind", "passed", "counted", "detail")),
-)
+_CHECK_FIELDS = ("kind", "passed", "counted", "detail")
+COLUMNS = ("reward", "termination_reason", "flags", *(f"checks.{name}" for name in _CHECK_FIELDS))
 
 
 def causes_of_episode() -> pl.Expr:
-    """The list of an episode's causes: empty if it passed, and often more than one if not."""
-    kind, detail, counted, passed = map(
-        pl.element().struct.field, ("kind", "detail", "counted", "passed")
-    )
+    """Return the list of an episode's causes: empty if it passed, and often several if not."""
+    kind, passed, counted, detail = map(pl.element().struct.field, _CHECK_FIELDS)
     named = pl.when(kind == "write").then(detail + "_write").when(counted & ~passed).then(kind)
     failed = pl.col("checks").list.eval(named.replace("communicate", "fact_not_told")).fill_null([])
-    flags, ending = pl.col("flags").fill_null([]), pl.col("termination_reason")
-    hung_up = flags.list.contains(Flag.CONFIRMED_AND_HUNG_UP) | flags.list.contains(
-        Flag.LEFT_UNANSWERED
+    ending, flagged = pl.col("termination_reason"), pl.col("flags").fill_null([]).list.contains
+    hung_up = flagged(Flag.CONFIRMED_AND_HUNG_UP) | flagged(Flag.LEFT_UNANSWERED)
+    candidates = pl.concat_list(
+        failed,
+        pl.when(~ending.is_in(GRADED_ENDINGS)).then(ending),
+        pl.when(flagged(Flag.ORDER_ONLY)).then(pl.lit("order_only")),
+        pl.when(hung_up).then(pl.lit("hung_up_early")),
     )
-    found = (
-        pl.concat_list(
-            failed,
-            pl.when(~ending.is_in(GRADED_ENDINGS)).then(ending),
-            pl.when(flags.list.contains(Flag.ORDER_ONLY)).then(pl.lit("order_only")),
-            pl.when(hung_up).then(pl.lit("hung_up_early")),
-        )
-        .list.drop_nulls()
-        .list.unique()
-        .list.sort()
-    )
-    # A write that is named says more than the end state that it spoilt.
+    found = candidates.list.drop_nulls().list.unique().list.sort()
+    # A specific wrong write explains the wrong end state, which is then not listed as well.
     precise = found.list.eval(pl.element().str.contains("_write$|order_only")).list.any()
-    found = (
-        pl.when(precise)
-        .then(found.list.filter(~pl.element().is_in(["database", "assertion"])))
-        .otherwise(found)
-    )
+    without_end_state = found.list.filter(~pl.element().is_in(["database", "assertion"]))
+    found = pl.when(precise).then(without_end_state).otherwise(found)
     return (
         pl.when(SUCCESS)
         .then(pl.lit([], pl.List(pl.String)))
@@ -88,16 +73,17 @@ def causes_of_episode() -> pl.Expr:
 
 
 def failure_causes(data: Outcomes, by: By = None, scope: Scope = "population") -> pl.DataFrame:
-    """How often episodes fail for each cause. One episode may have several.
+    """Return how often episodes fail for each cause. One episode may have several.
 
     The columns are *by, cause, episodes, share_of_failures, rate, low and high. `rate` is the share
     of graded trials, with tasks weighted equally and the interval of pass^1.
     """
-    groups = names(by)
-    return causes_of(count_outcomes(data, groups), count_causes(data, groups), groups, scope)
+    groups = name_list(by)
+    return cause_rates(count_outcomes(data, groups), count_causes(data, groups), groups, scope)
 
 
 def count_causes(data: Outcomes, by: Sequence[str]) -> pl.DataFrame:
+    """Count as `_c`, for each cell, task and cause, the episodes that failed for that cause."""
     for name in _NEEDED:
         if isinstance(data, Frame) and name not in data.collect_schema():
             raise InputError(f"The frame has no column {name!r}. Give a run, or its episodes.")
@@ -109,42 +95,41 @@ def count_causes(data: Outcomes, by: Sequence[str]) -> pl.DataFrame:
     return gather(data, by, COLUMNS, describe, ["cause"])
 
 
-def causes_of(
+def cause_rates(
     counts: pl.DataFrame, found: pl.DataFrame, groups: list[str], scope: Scope
 ) -> pl.DataFrame:
+    """Return the table of `failure_causes`, given the counts of outcomes and of causes."""
     cell = present(counts, [RUN, *CELL_TASK, *groups])
     counts = counts.select(*cell, "_n", "_planned", _failed=pl.col("_n") - pl.col("_c"), _all=True)
     tables = []
     for cause in found["cause"].unique().to_list() or [""]:
         own = found.filter(cause=cause).group_by(cell).agg(pl.col("_c").sum())
-        having = counts.join(own, cell, "left", nulls_equal=True).with_columns(
-            pl.col("_c").fill_null(0)
-        )
-        totals = having.group_by("_all", *groups).agg(
+        with_cause = counts.join(own, cell, "left", nulls_equal=True)
+        with_cause = with_cause.with_columns(pl.col("_c").fill_null(0))
+        totals = with_cause.group_by("_all", *groups).agg(
             cause=pl.lit(cause),
             episodes=pl.col("_c").sum(),
             share_of_failures=pl.col("_c").sum() / pl.col("_failed").sum(),
         )
-        rates = curve_of(having, groups, scope, 1).select(
-            *groups, pl.col("estimate").alias("rate"), "low", "high", _all=True
-        )
+        curve = pass_k_curve(with_cause, groups, scope, 1)
+        rates = curve.select(*groups, rate="estimate", low="low", high="high", _all=True)
         tables.append(totals.join(rates, ["_all", *groups], nulls_equal=True).drop("_all"))
-    return (
-        pl.concat(tables).filter(pl.col("episodes") > 0).sort(*groups, -pl.col("episodes"), "cause")
-    )
+    occurring = pl.concat(tables).filter(pl.col("episodes") > 0)
+    return occurring.sort(*groups, -pl.col("episodes"), "cause")
 
 
 def task_rates(data: Outcomes, by: By = None) -> pl.DataFrame:
-    """Each task's share of successes, averaged over its cells, hardest first.
+    """Return each task's share of successes, averaged over its cells, hardest first.
 
     The columns are *by, the task, rate, successes, trials, cells and flaky_cells: those in which it
     both passed and failed. A task that every cell fails has no successes.
     """
-    groups = names(by)
-    return rates_of(count_outcomes(data, groups), groups)
+    groups = name_list(by)
+    return success_rates(count_outcomes(data, groups), groups)
 
 
-def rates_of(counts: pl.DataFrame, groups: Sequence[str]) -> pl.DataFrame:
+def success_rates(counts: pl.DataFrame, groups: Sequence[str]) -> pl.DataFrame:
+    """Return the table of `task_rates`, given the counts of outcomes."""
     c, n, keys = pl.col("_c"), pl.col("_n"), present(counts, [*groups, *TASK])
     return (
         counts.filter(n > 0)

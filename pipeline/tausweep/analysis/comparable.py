@@ -11,7 +11,7 @@ from tausweep.store.schema import TASK
 
 
 def differences_between(runs: Mapping[str, Run]) -> list[str]:
-    """Sentences on what is not the same in all of these runs, although its label is."""
+    """Return a sentence for each thing that has one label in these runs, and yet differs."""
     if len(runs) < 2:
         return []
     values = defaultdict(set)
@@ -23,7 +23,7 @@ def differences_between(runs: Mapping[str, Run]) -> list[str]:
     keys = sorted({key for (key, _), held in values.items() if len(held) > 1})
     tasks = pl.concat(run.tasks.select(*TASK, "scenario_hash") for run in runs.values())
     reworded = tasks.drop_nulls().unique().group_by(TASK).len().filter(pl.col("len") > 1).collect()
-    found = [f"The runs differ in {', '.join(keys)}, under the same labels."] * bool(keys)
+    found = [f"The runs differ in {', '.join(keys)}, under the same labels."] if keys else []
     if reworded.height:
         found.append(f"The scenario differs between the runs in {reworded.height:,} of the tasks.")
     return found

@@ -1,16 +1,21 @@
-"""Paired differences between the levels of a factor."""
+"""Estimates paired differences between the levels of a factor."""
 
 from collections.abc import Sequence
 from typing import get_args
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 from scipy import special
 
-from tausweep.analysis.intervals import ALPHA, Z_POWER, Scope, check_choice, t_quantile
-from tausweep.analysis.outcomes import By, Outcomes, count_outcomes, names, varying
-from tausweep.analysis.pairing import across, choose_baseline, other_factors, paired, task_key
+from tausweep.analysis.intervals import ALPHA, Z_POWER, Array, Scope, check_choice, t_quantile
+from tausweep.analysis.outcomes import By, Outcomes, count_outcomes, name_list, varying
+from tausweep.analysis.pairing import (
+    choose_baseline,
+    other_factors,
+    pairable_counts,
+    paired_rows,
+    task_key,
+)
 from tausweep.analysis.passk import read_ks
 from tausweep.errors import InputError
 
@@ -27,7 +32,7 @@ def compare(
     by: By = None,
     scope: Scope = "population",
 ) -> pl.DataFrame:
-    """Each level's pass^k minus the baseline's, which by default is the first level.
+    """Return each level's pass^k minus the baseline's, which by default is the first level.
 
     The columns are *by, level, baseline, difference, low, high, p, p_holm and tasks. For the factor
     `benchmark`, `scenario` comes first, and sets apart the tasks whose scenario changed.
@@ -40,37 +45,36 @@ def compare(
 
     `p_holm` is adjusted over the rows of this table. The 95% intervals are not adjusted.
     """
-    groups = names(by)
-    table = contrast(count_for(data, factor, groups), factor, baseline, k, groups, scope)
+    groups = name_list(by)
+    table = contrast(count_for_contrast(data, factor, groups), factor, baseline, k, groups, scope)
     return table.drop("^_.*$")
 
 
-def count_for(data: Outcomes, factor: str, groups: Sequence[str]) -> pl.DataFrame:
+def count_for_contrast(data: Outcomes, factor: str, groups: Sequence[str]) -> pl.DataFrame:
+    """Count outcomes for a contrast. An unknown factor is blamed on `factor`, and not on `by`."""
     if factor in groups:
         raise InputError(f"by: {factor} is the factor that is compared. Remove it.")
     try:
         return count_outcomes(data, [factor, *groups])
     except InputError as error:
-        said = str(error)
-        raise InputError(
-            said.replace("by: ", "factor: ") if repr(factor) in said else said
-        ) from None
+        if repr(factor) not in str(error):
+            raise
+        raise InputError(str(error).replace("by: ", "factor: ")) from None
 
 
 def contrast(
-    counts: pl.DataFrame,
-    factor: str,
-    baseline: object,
-    k: int,
-    groups: Sequence[str],
-    scope: Scope,
+    counts: pl.DataFrame, factor: str, baseline: object, k: int, groups: Sequence[str], scope: Scope
 ) -> pl.DataFrame:
-    """`compare`, with the standard error `_se`, its `_degrees`, and the plain variance `_noise`."""
+    """Return the table of `compare`, given the counts of outcomes.
+
+    It also has the standard error `_se`, its `_degrees` of freedom, and `_noise`: the variance of
+    the difference without the small-sample terms.
+    """
     check_choice("scope", scope, get_args(Scope))
     [k] = read_ks([k])
-    counts = across(counts, [factor])
+    counts = pairable_counts(counts, [factor])
     label = choose_baseline(counts, factor, baseline)
-    rows = paired(counts, factor, label, groups, k)
+    rows = paired_rows(counts, factor, label, groups, k)
     if rows.is_empty():
         raise InputError(_why_unpaired(counts, factor, groups, k))
     task, keys = task_key(counts, factor), [*groups, "level"]
@@ -88,7 +92,7 @@ def contrast(
 def summarise_pairs(
     rows: pl.DataFrame, keys: list[str], task: list[str], others: list[str], scope: Scope
 ) -> pl.DataFrame:
-    """The difference, interval and p-value of each contrast in the rows that `paired` gave."""
+    """Return the difference, interval and p-value of each contrast in rows from `paired_rows`."""
     weight, count = pl.col("_w"), pl.col("tasks").cast(pl.Float64)
     table = (
         rows.group_by(*dict.fromkeys([*keys, *task]))
@@ -101,7 +105,7 @@ def summarise_pairs(
         .agg(
             pl.col("_v").sum(),
             pl.col("_w2").max(),
-            # Weights such as 1/3 leave crumbs where the difference is exactly nothing.
+            # Weights such as 1/3 leave rounding errors where the difference is exactly 0.
             difference=pl.col("_d").mean().round(14) + 0.0,
             _s2=pl.col("_d").var(),
             tasks=pl.len().cast(pl.Int64),
@@ -126,13 +130,12 @@ def summarise_pairs(
     return table.with_columns(
         low=(difference - half).clip(-1, 1),
         high=(difference + half).clip(-1, 1),
-        p=pl.Series(two_sided(ratio, table["_degrees"].to_numpy()), nan_to_null=True),
+        p=pl.Series(two_sided_p(ratio, table["_degrees"].to_numpy()), nan_to_null=True),
     )
 
 
-def two_sided(
-    ratio: NDArray[np.float64], degrees: NDArray[np.float64] | int
-) -> NDArray[np.float64]:
+def two_sided_p(ratio: Array, degrees: Array | int) -> Array:
+    """Return the two-sided p-value of each t statistic."""
     return np.asarray(2 * special.stdtr(degrees, -np.abs(ratio)))
 
 
@@ -145,8 +148,11 @@ def with_holm(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_gate(table: pl.DataFrame, margin: float) -> pl.DataFrame:
-    """Add `dropped`: by more than the margin, with p_holm below 0.05. And `detectable`: the
-    smallest true drop that would be caught 4 times in 5.
+    """Add the columns of a CI gate.
+
+    `dropped` says that the level fell by more than the margin, with p_holm below 0.05. `detectable`
+    is the smallest true drop that would be caught 4 times in 5. Over m contrasts it is max(t·SE,
+    margin) + 0.8416·sqrt(noise), with t at the upper tail 0.025/m.
     """
     critical = t_quantile(pl.col("_degrees"), ALPHA / 2 / pl.col("p").count().clip(1))
     return table.with_columns(
@@ -156,7 +162,7 @@ def with_gate(table: pl.DataFrame, margin: float) -> pl.DataFrame:
 
 
 def _by_scenario(rows: pl.DataFrame, pair: list[str]) -> pl.DataFrame:
-    """Each task under `same` or `changed`; and under `all` too, where there are both."""
+    """Label each task's scenario `same`, `changed` or `unknown`, and `all` too if labels differ."""
     hashes = pl.col("scenario_hash")
     verdict = (
         pl.when(hashes.null_count() > 0)
@@ -171,13 +177,14 @@ def _by_scenario(rows: pl.DataFrame, pair: list[str]) -> pl.DataFrame:
 
 
 def _why_unpaired(counts: pl.DataFrame, factor: str, groups: Sequence[str], k: int) -> str:
+    """Return the message for levels that share no task."""
     lead = f"factor: the levels of {factor} cannot be paired"
-    for name in varying(
-        counts, [*task_key(counts, factor), *other_factors(counts, factor, groups)]
-    ):
+    shared = [*task_key(counts, factor), *other_factors(counts, factor, groups)]
+    for name in varying(counts, shared):
         if counts.select(factor, name).unique()[name].is_unique().all():
-            fix = " Separate runs can be compared as wholes, with the factor `run`." * (
-                name in ("agent", "user")
-            )
-            return f"{lead}: they have no {name} in common.{fix}"
-    return f"{lead}: no task has {k} graded trial{'s' * (k > 1)} in all the cells that they share."
+            message = f"{lead}: they have no {name} in common."
+            if name in ("agent", "user"):
+                message += " Separate runs can be compared as wholes, with the factor `run`."
+            return message
+    trials = "trials" if k > 1 else "trial"
+    return f"{lead}: no task has {k} graded {trials} in all the cells that they share."

@@ -1,4 +1,4 @@
-"""What a trial and a success cost, and which settings buy the most reliability for it."""
+"""Estimates what a trial and a success cost, and which settings buy the most reliability."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -14,11 +14,11 @@ from tausweep.analysis.outcomes import (
     Outcomes,
     count_outcomes,
     gather,
-    names,
+    name_list,
     present,
 )
-from tausweep.analysis.passk import curve_of
-from tausweep.analysis.prices import Prices, read_prices, repriced, warn_of_gaps
+from tausweep.analysis.passk import pass_k_curve
+from tausweep.analysis.prices import Prices, read_prices, repriced, warn_of_unmatched
 from tausweep.errors import InputError
 from tausweep.job.schema import Price
 from tausweep.models.prices import Usage
@@ -26,11 +26,11 @@ from tausweep.store.schema import COST_COLUMNS, TASK
 
 _DOLLARS = ("cost_usd", *COST_COLUMNS.values())
 _AMOUNTS = (*_DOLLARS, *Usage._fields)  # each is unknown for a group if it is for one trial
-_OF_CALLS = ("role", "model", "cost_usd", "replayed", *Usage._fields)
+_CALL_FIELDS = ("role", "model", "cost_usd", "replayed", *Usage._fields)
 
 
 def costs(data: Outcomes, by: By = None, *, prices: Prices | None = None) -> pl.DataFrame:
-    """What a graded trial's calls cost, whether they were paid for now or replayed.
+    """Return what a graded trial's calls cost, whether they were paid for now or replayed.
 
     The columns are *by, trials, successes and unpriced_trials; cost_per_trial_usd with its `low`
     and `high`; cost_per_success_usd with `success_low` and `success_high`; each role's cost and
@@ -41,24 +41,29 @@ def costs(data: Outcomes, by: By = None, *, prices: Prices | None = None) -> pl.
     for tasks like these: clustered by task, on the log scale, with t at T-1 degrees of freedom.
     `prices` is as in `spend`.
     """
-    groups = names(by)
-    return costs_of(sum_costs(data, groups, prices), groups).drop("mean_reward")
+    groups = name_list(by)
+    return summarise_costs(sum_costs(data, groups, prices), groups).drop("mean_reward")
 
 
 def sum_costs(data: Outcomes, by: Sequence[str], prices: Prices | None = None) -> pl.DataFrame:
+    """Sum the trials, successes, costs and tokens of each cell and task."""
     if isinstance(data, Frame) and "cost_usd" not in data.collect_schema():
         raise InputError("The frame has no column 'cost_usd', which holds each trial's cost.")
     new, models = {} if prices is None else read_prices(prices), set[str | None]()
-    columns = ["reward", *_DOLLARS, *(f"calls.{name}" for name in _OF_CALLS)]
-    sums = gather(data, by, columns, lambda episodes: _describe(episodes, new, models))
+    columns = ["reward", *_DOLLARS, *(f"calls.{name}" for name in _CALL_FIELDS)]
+    sums = gather(data, by, columns, lambda episodes: _with_amounts(episodes, new, models))
     if new:
-        warn_of_gaps(models, new)
+        warn_of_unmatched(models, new)
     return sums
 
 
-def _describe(
+def _with_amounts(
     episodes: pl.DataFrame, prices: Mapping[str, Price], models: set[str | None]
 ) -> pl.DataFrame:
+    """Add the columns to sum: `_NAME` for each amount, and `_no_NAME`, 1 where it is unknown.
+
+    The models that were called are added to `models` if there are new prices.
+    """
     if "calls" in episodes.columns:
         episodes = _with_calls(episodes, prices, models)
     elif prices:
@@ -80,22 +85,22 @@ def _describe(
 def _with_calls(
     episodes: pl.DataFrame, prices: Mapping[str, Price], models: set[str | None]
 ) -> pl.DataFrame:
-    """Add each episode's tokens and what its replays saved; and its costs at new prices."""
+    """Add each episode's tokens, what its replays saved, and its costs at any new prices."""
     numbered = episodes.with_row_index("row")
     calls = numbered.filter(pl.col("calls").list.len() > 0).select("row", "calls")
     calls = calls.explode("calls").unnest("calls")
     cost = pl.col("cost_usd")
 
-    def whole(amounts: pl.Expr) -> pl.Expr:
+    def sum_if_known(amounts: pl.Expr) -> pl.Expr:
         return pl.when(amounts.null_count() == 0).then(amounts.sum())
 
-    totals = {name: whole(pl.col(name)) for name in Usage._fields}
-    totals["saved"] = whole(pl.when("replayed").then(cost).otherwise(0.0))
+    totals = {name: sum_if_known(pl.col(name)) for name in Usage._fields}
+    totals["saved"] = sum_if_known(pl.when("replayed").then(cost).otherwise(0.0))
     if prices:
         models |= set(calls["model"].unique())
         calls = calls.with_columns(repriced(models, prices))
         for role in COST_COLUMNS:
-            totals[f"new_{role}"] = whole(pl.when(role=role).then(cost).otherwise(0.0))
+            totals[f"new_{role}"] = sum_if_known(pl.when(role=role).then(cost).otherwise(0.0))
             totals[f"any_{role}"] = (pl.col("role") == role).any()
     episodes = numbered.join(calls.group_by("row").agg(**totals), "row", how="left")
     if not prices:
@@ -106,19 +111,22 @@ def _with_calls(
         for role, column in COST_COLUMNS.items()
     )
     agent, user, judge, tool = map(pl.col, COST_COLUMNS.values())
-    return episodes.with_columns(
-        cost_usd=agent + user + judge + tool.fill_null(pl.when(pl.col("any_tool").not_()).then(0.0))
-    )
+    tool = tool.fill_null(pl.when(pl.col("any_tool").not_()).then(0.0))
+    return episodes.with_columns(cost_usd=agent + user + judge + tool)
 
 
-def costs_of(sums: pl.DataFrame, groups: Sequence[str], cost: str = "cost_usd") -> pl.DataFrame:
-    """`cost` is the column that the costs per trial and per success are of."""
+def summarise_costs(
+    sums: pl.DataFrame, groups: Sequence[str], cost: str = "cost_usd"
+) -> pl.DataFrame:
+    """Return the table of `costs`, with `mean_reward`, given the sums from `sum_costs`.
+
+    `cost` names the column from which the costs per trial and per success are computed. For a ratio
+    Σx/Σb over T tasks, the standard error of its log is sqrt(T·var(x/Σx - b/Σb)), and the interval
+    takes t at T-1 degrees of freedom.
+    """
     keys = ["_all", *groups]
-    tasks = (
-        sums.group_by(*dict.fromkeys([*groups, *present(sums, TASK)]))
-        .agg(pl.col("^_.*$").sum())
-        .with_columns(_all=True)
-    )
+    by_task = sums.group_by(*dict.fromkeys([*groups, *present(sums, TASK)]))
+    tasks = by_task.agg(pl.col("^_.*$").sum()).with_columns(_all=True)
     trials, paid = pl.col("_n").sum(), pl.col(f"_{cost}")
 
     def known(name: str) -> pl.Expr:
@@ -142,20 +150,17 @@ def costs_of(sums: pl.DataFrame, groups: Sequence[str], cost: str = "cost_usd") 
         _degrees=pl.len() - 1,
     )
 
-    def with_ends(unit: str, prefix: str) -> list[pl.Expr]:
+    def with_interval(unit: str, prefix: str) -> list[pl.Expr]:
         ratio = pl.col(f"cost_per_{unit}_usd")
         factor = (t_quantile(pl.col("_degrees")) * pl.col(f"_{unit}")).exp()
-        return [
-            ratio,
-            (ratio / factor).alias(f"{prefix}low"),
-            (ratio * factor).alias(f"{prefix}high"),
-        ]
+        low, high = ratio / factor, ratio * factor
+        return [ratio, low.alias(f"{prefix}low"), high.alias(f"{prefix}high")]
 
     return table.sort(keys).select(
         *groups,
         *("trials", "successes", "unpriced_trials"),
-        *with_ends("trial", ""),
-        *with_ends("success", "success_"),
+        *with_interval("trial", ""),
+        *with_interval("success", "success_"),
         *(*_AMOUNTS[1:], "cache_saved_usd", "mean_reward"),
     )
 
@@ -168,22 +173,23 @@ def frontier(
     cost: Literal["trial", "agent"] = "trial",
     scope: Scope = "population",
 ) -> pl.DataFrame:
-    """Cost against pass^k: that of the whole trial, or the agent's part of it.
+    """Return pass^k against cost: that of the whole trial, or the agent's part of it.
 
     The columns are *by, k, estimate, low, high, cost, cost_usd, cost_low, cost_high and
     on_frontier. A group is on the frontier if, by the estimates, no other is as good on both and
     better on one.
     """
     check_choice("cost", cost, ("trial", "agent"))
-    groups = names(by)
-    curve = curve_of(count_outcomes(data, groups), groups, scope, k)
+    groups = name_list(by)
+    curve = pass_k_curve(count_outcomes(data, groups), groups, scope, k)
     return frontier_of(curve, sum_costs(data, groups), groups, cost)
 
 
 def frontier_of(
     curve: pl.DataFrame, sums: pl.DataFrame, groups: Sequence[str], cost: str
 ) -> pl.DataFrame:
-    paid = costs_of(sums, groups, COST_COLUMNS.get(cost, "cost_usd")).select(
+    """Return the table of `frontier`, given a pass^k curve and the sums from `sum_costs`."""
+    paid = summarise_costs(sums, groups, COST_COLUMNS.get(cost, "cost_usd")).select(
         *groups,
         _all=True,
         cost=pl.lit(cost),
@@ -192,13 +198,13 @@ def frontier_of(
         cost_high="high",
     )
     price, score = pl.col("cost_usd"), pl.col("estimate").round(12)
-    beaten = pl.col("_before").first().over("k", price, score) >= score
+    dominated = pl.col("_before").first().over("k", price, score) >= score
     return (
         curve.select(*groups, "k", "estimate", "low", "high", _all=True)
         .drop_nulls("estimate")
         .join(paid, ["_all", *groups], nulls_equal=True)
         .sort("k", price, -score, *groups, nulls_last=True)
         .with_columns(_before=score.cum_max().shift(fill_value=-1).over("k"))
-        .with_columns(on_frontier=pl.when(price.is_not_null()).then(~beaten))
+        .with_columns(on_frontier=pl.when(price.is_not_null()).then(~dominated))
         .drop("_all", "_before")
     )

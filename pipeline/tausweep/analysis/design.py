@@ -1,37 +1,39 @@
-"""Lays counts out as arrays over tasks and a full product of levels."""
+"""Arranges counts as the arrays of a full factorial design: tasks by every factor's levels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from tausweep.analysis.intervals import Array
 from tausweep.analysis.outcomes import SETTINGS, present, varying
-from tausweep.analysis.pairing import across, without_user
+from tausweep.analysis.pairing import pairable_counts, without_user
 from tausweep.errors import InputError
 from tausweep.store.schema import TASK
 
-FEWEST_TASKS = 3
+MIN_TASKS = 3
 
 
 @dataclass(frozen=True)
 class Design:
-    """The axes are the tasks, then each factor, then the combinations of the factors not named."""
+    """The successes and trials of every task in every combination of levels.
+
+    The axes are the tasks, then each factor, then the combinations of the factors not named.
+    """
 
     levels: dict[str, list[str]]
-    successes: NDArray[np.float64]
-    trials: NDArray[np.float64]
+    successes: Array
+    trials: Array
 
 
-def lay_out(counts: pl.DataFrame, factors: Sequence[str]) -> Design:
-    """Drops one-level factors, and keeps the tasks that every cell has."""
-    counts = across(crossable(counts), factors)
+def build_design(counts: pl.DataFrame, factors: Sequence[str]) -> Design:
+    """Return the design over the factors that vary, on the tasks that every cell has."""
+    counts = pairable_counts(crossable_counts(counts), factors)
     factors = varying(counts, factors)
     levels = {name: counts[name].unique(maintain_order=True).to_list() for name in factors}
-    if gap := missing_cell(counts, factors):
+    if gap := _missing_cell(counts, factors):
         raise InputError(
             f"No trial is graded for {gap}, and every combination of levels is needed. "
             "Finish the run, or name fewer factors."
@@ -45,8 +47,8 @@ def lay_out(counts: pl.DataFrame, factors: Sequence[str]) -> Design:
     depth = counts.select(rest).n_unique()
     counts = counts.filter(pl.len().over(task) == cells * depth)
     tasks = counts.height // max(cells * depth, 1)
-    if tasks < FEWEST_TASKS:
-        raise InputError(f"{FEWEST_TASKS} tasks must be graded in every cell, and {tasks} are.")
+    if tasks < MIN_TASKS:
+        raise InputError(f"{MIN_TASKS} tasks must be graded in every cell, and {tasks} are.")
     order = [pl.col(name).cast(pl.Enum(labels)) for name, labels in levels.items()]
     ordered = counts.sort(*task, *order, *rest)
     shape = (tasks, *map(len, levels.values()), depth)
@@ -54,18 +56,22 @@ def lay_out(counts: pl.DataFrame, factors: Sequence[str]) -> Design:
     return Design(levels, successes, trials)
 
 
-def crossable(counts: pl.DataFrame) -> pl.DataFrame:
-    """No-user cells cross with one simulator. Beside several, they are left out."""
+def crossable_counts(counts: pl.DataFrame) -> pl.DataFrame:
+    """Return the graded counts, with the no-user cells fitted into a full product of levels.
+
+    If there is one simulator, they take its label. If there are several, they are left out.
+    """
     counts = counts.filter(pl.col("_n") > 0)
-    talking = counts.filter(~without_user(counts))
-    if talking.height in (0, counts.height):
+    with_user = counts.filter(~without_user(counts))
+    if with_user.height in (0, counts.height):
         return counts
-    if talking["user"].n_unique() > 1:
-        return talking
-    return counts.with_columns(user=pl.lit(talking["user"][0]))
+    if with_user["user"].n_unique() > 1:
+        return with_user
+    return counts.with_columns(user=pl.lit(with_user["user"][0]))
 
 
-def missing_cell(counts: pl.DataFrame, factors: Sequence[str]) -> str | None:
+def _missing_cell(counts: pl.DataFrame, factors: Sequence[str]) -> str | None:
+    """Describe the first combination of levels that has no row, if there is one."""
     if not factors:
         return None
     held = set(counts.select(factors).unique().rows())
@@ -76,13 +82,15 @@ def missing_cell(counts: pl.DataFrame, factors: Sequence[str]) -> str | None:
     return ", ".join(f"{name} {label!r}" for name, label in zip(factors, gap, strict=True))
 
 
-def complete_part(counts: pl.DataFrame, factors: Sequence[str]) -> tuple[pl.DataFrame, list[str]]:
-    """Leave out levels until every combination of the rest is there. Also says which went."""
-    counts, dropped = crossable(counts), []
+def drop_incomplete_levels(
+    counts: pl.DataFrame, factors: Sequence[str]
+) -> tuple[pl.DataFrame, list[str]]:
+    """Drop levels until every combination of the rest is there. Return the rows and the dropped."""
+    counts, dropped = crossable_counts(counts), []
     cells = counts.select(factors).unique(maintain_order=True)
-    while missing_cell(cells, factors):
+    while _missing_cell(cells, factors):
         sizes = {name: cells[name].n_unique() for name in varying(cells, factors)}
-        # The level with the smallest share of its cells goes, and of equals the one with fewest.
+        # Drop the level that has the smallest share of its cells, or in a tie the fewest cells.
         *_, name, label = min(
             (held * sizes[name], held, -place, name, label)
             for name in sizes
@@ -92,6 +100,6 @@ def complete_part(counts: pl.DataFrame, factors: Sequence[str]) -> tuple[pl.Data
         )
         cells = cells.filter(pl.col(name) != label)
         dropped.append(f"{name} {label}")
-    return (
-        counts.join(cells, factors, how="semi", maintain_order="left") if dropped else counts
-    ), dropped
+    if dropped:
+        counts = counts.join(cells, factors, how="semi", maintain_order="left")
+    return counts, dropped

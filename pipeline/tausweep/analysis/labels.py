@@ -1,11 +1,11 @@
-"""Rates of what a reviewing model labelled."""
+"""Estimates the rates of the labels that a reviewing model gave."""
 
 from collections.abc import Sequence
 
 import polars as pl
 
 from tausweep.analysis.intervals import Scope
-from tausweep.analysis.passk import curve_of
+from tausweep.analysis.passk import pass_k_curve
 from tausweep.store.schema import CELL_TASK, REVIEW_LABELS
 
 MEANINGS = {
@@ -19,10 +19,13 @@ MEANINGS = {
 
 
 def label_rates(review: pl.DataFrame, by: Sequence[str], scope: Scope) -> pl.DataFrame:
-    """reviewer, *by, label, episodes, reviewed, rate, low and high; with the interval of pass^1.
+    """Return how often each label was given, with the interval of pass^1.
 
-    A label that does not apply is null, so that `pass_broke_policy` is a share of passes,
-    `loophole_failure` one of failures, and the simulator's of episodes that have one.
+    The columns are reviewer, *by, label, episodes, reviewed, rate, low and high.
+
+    A label that does not apply is null. So `pass_broke_policy` is a share of passes,
+    `loophole_failure` is a share of failures, and the simulator's labels are shares of the episodes
+    that have a simulator.
     """
     groups = ["reviewer", *by, "label"]
     value = pl.col("value")
@@ -34,9 +37,7 @@ def label_rates(review: pl.DataFrame, by: Sequence[str], scope: Scope) -> pl.Dat
         .with_columns(_planned="_n")
     )
     totals = counts.group_by(groups).agg(episodes=pl.col("_c").sum(), reviewed=pl.col("_n").sum())
-    rates = curve_of(counts, groups, scope, 1).select(
-        *groups, pl.col("estimate").alias("rate"), "low", "high"
-    )
-    return totals.join(rates, groups).sort(
-        "reviewer", pl.col("label").cast(pl.Enum(list(MEANINGS))), *by
-    )
+    curve = pass_k_curve(counts, groups, scope, 1)
+    rates = curve.select(*groups, rate="estimate", low="low", high="high")
+    label_order = pl.col("label").cast(pl.Enum(list(MEANINGS)))
+    return totals.join(rates, groups).sort("reviewer", label_order, *by)

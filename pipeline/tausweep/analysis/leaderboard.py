@@ -1,4 +1,4 @@
-"""Sets a published leaderboard entry beside a run, with how their protocols differ."""
+"""Compares a run with a published leaderboard entry, and lists how their protocols differ."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tausweep.analysis.intervals import Scope
 from tausweep.analysis.outcomes import RUN, present
-from tausweep.analysis.passk import curve_of
+from tausweep.analysis.passk import pass_k_curve
 from tausweep.benchmarks.tau2.banking import retrieval_variant
 from tausweep.episode.records import CellSettings, ModelSettings
 from tausweep.episode.transcript import Json
@@ -19,17 +19,18 @@ from tausweep.errors import InputError
 from tausweep.formats.leaderboard import BASE_TASKS, protocol_changes
 from tausweep.job.cells import FACTORS, Cell
 from tausweep.job.load import validate
+from tausweep.store.manifest import Source
 from tausweep.store.run import Run, reader_of
 
 MAX_BYTES = 5_000_000
 _KS = (1, 2, 3, 4)
 
 
-class _Part(BaseModel):
+class _Lenient(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
-class _Scores(_Part):
+class _Scores(_Lenient):
     pass_1: float | None = Field(None, ge=0, le=100)
     pass_2: float | None = Field(None, ge=0, le=100)
     pass_3: float | None = Field(None, ge=0, le=100)
@@ -37,20 +38,20 @@ class _Scores(_Part):
     retrieval_config: str | None = None
 
 
-class _Verification(_Part):
+class _Verification(_Lenient):
     modified_prompts: bool | None = None
     omitted_questions: bool | None = None
 
 
-class _Methodology(_Part):
+class _Methodology(_Lenient):
     tau2_bench_version: str | None = None
     user_simulator: str | None = None
     notes: str | None = None
     verification: _Verification | None = None
 
 
-class Submission(_Part):
-    """What is read of a submission.json. Its other keys are ignored."""
+class Submission(_Lenient):
+    """The part of a leaderboard's submission.json that is read. Its other keys are ignored."""
 
     model_name: str
     results: dict[str, _Scores | None]
@@ -61,7 +62,9 @@ class Submission(_Part):
 
 
 @dataclass(frozen=True)
-class Beside:
+class EntryComparison:
+    """A run's scores next to a leaderboard entry's, with the differences in protocol."""
+
     entry: str
     scores: pl.DataFrame  # the cell, k, estimate, low, high, published, difference
     differences: list[str]
@@ -81,9 +84,10 @@ def read_submission(path: Path) -> Submission:
         raise InputError(f"{path}: is not JSON: {error}.") from None
 
 
-def set_beside(
+def compare_with_entry(
     runs: Mapping[str, Run], counts: pl.DataFrame, entry: Submission, scope: Scope
-) -> Beside:
+) -> EntryComparison:
+    """Compare each cell's pass^1 to pass^4 with the entry's, on the domains that both have."""
     results = {domain: scores for domain, scores in entry.results.items() if scores}
     published = [
         (domain, k, score / 100)
@@ -94,7 +98,7 @@ def set_beside(
     schema = {"domain": pl.String, "k": pl.Int64, "published": pl.Float64}
     cells = present(counts, [RUN, *FACTORS])
     scores = (
-        curve_of(counts, cells, scope, thin=True)
+        pass_k_curve(counts, cells, scope, thin=True)
         .drop_nulls("estimate")
         .join(pl.DataFrame(published, schema, orient="row"), ["domain", "k"], maintain_order="left")
     )
@@ -103,27 +107,28 @@ def set_beside(
             f"--against: the entry has scores for {', '.join(results) or 'no domain'}, and "
             "no trial of these is graded here."
         )
-    found: dict[str, None] = dict.fromkeys(_of_entry(entry))
+    found = _entry_differences(entry)
     compared = scores.unique(cells, keep="first", maintain_order=True)  # an entry may lack pass^1
     for name, run in runs.items():
         prompts = reader_of(run).prompts()
         played = run.episodes.group_by(FACTORS).agg(pl.col("settings_id").first(), run=pl.lit(name))
         for row in compared.join(played.collect(), cells, maintain_order="left").to_dicts():
             cell = Cell(*(row[factor] for factor in FACTORS))
-            settings = (
-                CellSettings.from_json(text) if (text := prompts.get(row["settings_id"])) else None
-            )
-            found |= dict.fromkeys(_of_cell(run, cell, row, settings, entry, results[cell.domain]))
+            text = prompts.get(row["settings_id"])
+            settings = CellSettings.from_json(text) if text else None
+            source = reader_of(run).manifest.sources[cell.benchmark]
+            found += _cell_differences(source, cell, row, settings, entry)
     difference = pl.col("estimate") - pl.col("published")
-    return Beside(
+    return EntryComparison(
         entry.model_name,
         scores.select(*cells, "k", "estimate", "low", "high", "published", difference=difference),
-        list(found),
+        list(dict.fromkeys(found)),
         entry.methodology.notes if entry.methodology else None,
     )
 
 
-def _of_entry(entry: Submission) -> list[str]:
+def _entry_differences(entry: Submission) -> list[str]:
+    """Return a sentence for each way in which the entry may depart from the standard protocol."""
     checked = (entry.methodology and entry.methodology.verification) or _Verification()
     holds = {
         f"The entry's modality is {entry.modality}.": entry.modality not in (None, "text"),
@@ -135,26 +140,17 @@ def _of_entry(entry: Submission) -> list[str]:
     return [text for text, true in holds.items() if true]
 
 
-def _of_cell(
-    run: Run,
-    cell: Cell,
-    row: Json,
-    settings: CellSettings | None,
-    entry: Submission,
-    scores: _Scores,
+def _cell_differences(
+    source: Source, cell: Cell, row: Json, settings: CellSettings | None, entry: Submission
 ) -> list[str]:
-    method, source = (
-        entry.methodology or _Methodology(),
-        reader_of(run).manifest.sources[cell.benchmark],
-    )
+    """Return a sentence for each way in which a cell departs from the entry or the protocol."""
+    method, scores = entry.methodology or _Methodology(), entry.results[cell.domain] or _Scores()
     models = settings.models if settings else {}
     effort = models["agent"].params.get("reasoning_effort") if models else None
     effort = effort or (None if cell.reasoning == "default" else cell.reasoning)
+    simulator = models.get("user", ModelSettings(None)).model or cell.user
     compared = {
-        "Simulator": (
-            models.get("user", ModelSettings(None)).model or cell.user,
-            method.user_simulator,
-        ),
+        "Simulator": (simulator, method.user_simulator),
         "Release": (source.version or source.commit, method.tau2_bench_version),
     }
     if effort or entry.reasoning_effort:
@@ -164,7 +160,7 @@ def _of_cell(
     found = [
         f"{name}: {ours or 'not stated'} here, {theirs or 'not stated'} in the entry."
         for name, (ours, theirs) in compared.items()
-        if not (ours and theirs and _plain(ours) == _plain(theirs))
+        if not (ours and theirs and _normalised(ours) == _normalised(theirs))
     ]
     changes = protocol_changes(cell, settings)
     if source.family == "tau1":
@@ -178,6 +174,6 @@ def _of_cell(
     return found + [f"This run: {change}." for change in changes]
 
 
-def _plain(name: str) -> str:
-    """Without the provider, or the v before a version."""
+def _normalised(name: str) -> str:
+    """Return a model's name without its provider, or a version without its leading v."""
     return re.sub(r"^v(?=\d)", "", str(name).lower().rpartition("/")[2])

@@ -17,35 +17,36 @@ Outcomes = Run | Sequence[Run] | Frame
 By = str | Sequence[str] | None
 
 RUN = "run"  # the factor that tells several runs apart
-SETTINGS = (
-    RUN,
-    *(factor for factor in FACTORS if factor not in TASK),
-)  # what tasks are played under
+# These are the factors that a task is played under, as opposed to those that name it.
+SETTINGS = (RUN, *(factor for factor in FACTORS if factor not in TASK))
 REWARD = pl.col("reward").cast(pl.Float64).fill_nan(None)
 SUCCESS = (REWARD - 1).abs() <= SUCCESS_TOLERANCE
 _COUNTS = {"_c": SUCCESS.sum().cast(pl.Int64), "_n": REWARD.count().cast(pl.Int64)}
-_OF_TASKS = ("attributes", "scenario_hash")
+_TASK_COLUMNS = ("attributes", "scenario_hash")
 
 
-def names(by: By) -> list[str]:
+def name_list(by: By) -> list[str]:
+    """Return a `by` argument as a list of distinct names."""
     return [by] if isinstance(by, str) else list(dict.fromkeys(by or []))
 
 
 def present(frame: pl.DataFrame, columns: Sequence[str]) -> list[str]:
+    """Return those of the columns that the frame has, each once."""
     return [name for name in dict.fromkeys(columns) if name in frame.columns]
 
 
 def varying(frame: pl.DataFrame, columns: Sequence[str]) -> list[str]:
+    """Return those of the columns that hold more than one value in the frame."""
     return [name for name in present(frame, columns) if frame[name].n_unique() > 1]
 
 
 def cell_factors(frame: pl.DataFrame) -> list[str]:
-    """The factors that tell cells apart."""
+    """Return the factors that tell the frame's cells apart, or `agent` if it has one cell."""
     return varying(frame, [RUN, *FACTORS]) or ["agent"]
 
 
 def named_runs(data: Run | Sequence[Run]) -> dict[str, Run]:
-    """Each run once, by its folder's name, or by its path where names repeat."""
+    """Return each run once, keyed by its folder's name, or by its path where names repeat."""
     runs = list(data) if isinstance(data, Sequence) else [data]
     if not runs or not all(isinstance(run, Run) for run in runs):
         raise InputError("Give a run from `tausweep.load`, a list of them, or a Polars frame.")
@@ -55,13 +56,13 @@ def named_runs(data: Run | Sequence[Run]) -> dict[str, Run]:
 
 
 def count_outcomes(data: Outcomes, by: Sequence[str]) -> pl.DataFrame:
-    """One row for each cell and task: `_c` successes in `_n` graded of `_planned` trials.
+    """Return a row for each cell and task: `_c` successes in `_n` graded of `_planned` trials.
 
     Rows keep the job's order. The run is part of the cell where several runs hold the same one.
     """
     if isinstance(data, Frame):
-        columns = _columns(data)
-        keys = [name for name in columns if name in (*CELL_TASK, *by, *_OF_TASKS)]
+        columns = _checked_columns(data)
+        keys = [name for name in columns if name in (*CELL_TASK, *by, *_TASK_COLUMNS)]
         # A null reward is a trial that was planned and not graded.
         grouped = data.lazy().group_by(keys, maintain_order=True)
         counts = grouped.agg(**_COUNTS, _planned=pl.len().cast(pl.Int64)).collect()
@@ -74,7 +75,7 @@ def count_outcomes(data: Outcomes, by: Sequence[str]) -> pl.DataFrame:
     return with_attributes(counts, by)
 
 
-def _columns(frame: Frame) -> list[str]:
+def _checked_columns(frame: Frame) -> list[str]:
     columns = frame.lazy().collect_schema().names()
     for needed in ("task_id", "reward"):
         if needed not in columns:
@@ -88,14 +89,13 @@ def _count_run(run: Run) -> pl.DataFrame:
     # A job may now plan fewer trials or tasks than were graded. Those still count.
     beyond = (pl.col("trial") >= pl.col("trials").fill_null(0)).sum().cast(pl.Int64)
     graded = episodes.group_by(CELL_TASK).agg(**_COUNTS, _beyond=beyond)
-    originals = [
-        n for n, source in reader_of(run).manifest.sources.items() if source.family == "tau1"
-    ]
+    sources = reader_of(run).manifest.sources
+    originals = [name for name, source in sources.items() if source.family == "tau1"]
     return (
         plan.join(graded, CELL_TASK, how="full", coalesce=True, maintain_order="left_right")
         .with_columns(pl.col("_c", "_n", "_beyond", "trials").fill_null(0))
         .select(*CELL_TASK, "_c", "_n", _planned=pl.col("trials") + pl.col("_beyond"))
-        .join(run.tasks.select(*TASK, *_OF_TASKS), TASK, how="left", maintain_order="left")
+        .join(run.tasks.select(*TASK, *_TASK_COLUMNS), TASK, how="left", maintain_order="left")
         .with_columns(_original=pl.col("benchmark").is_in(originals))
         .collect()
     )
@@ -108,7 +108,7 @@ def gather(
     describe: Callable[[pl.DataFrame], pl.DataFrame],
     also: Sequence[str] = (),
 ) -> pl.DataFrame:
-    """Sums, for each cell and task, of the columns that `describe` adds to graded episodes.
+    """Sum, for each cell and task, the columns that `describe` adds to graded episodes.
 
     Those columns start with `_`, and `also` names others that it adds to group by. A run is read
     some episodes at a time, and only in `columns`.
@@ -119,7 +119,7 @@ def gather(
         return frame.group_by(keys).agg(pl.col("^_.*$").exclude(keys).sum())
 
     if isinstance(data, Frame):
-        known = _columns(data)
+        known = _checked_columns(data)
         wanted = [*CELL_TASK, *by, "attributes", *(name.partition(".")[0] for name in columns)]
         graded = data.lazy().select(n for n in known if n in wanted).filter(REWARD.is_not_null())
         return with_attributes(total(describe(graded.collect())), by, known)
@@ -137,9 +137,12 @@ def gather(
 
 
 def with_attributes(
-    frame: pl.DataFrame, by: Sequence[str], also: Sequence[str] = ()
+    frame: pl.DataFrame, by: Sequence[str], columns: Sequence[str] = ()
 ) -> pl.DataFrame:
-    """Make a column of each name in `by` that is an attribute of the tasks."""
+    """Add a column for each name in `by` that is an attribute of the tasks.
+
+    An unknown name is an error. Its message suggests from `columns`, or else from the factors.
+    """
     wanted = [name for name in by if name not in frame.columns]
     if not wanted or frame.is_empty():
         return frame.with_columns(**dict.fromkeys(wanted, pl.lit(None, pl.String)))
@@ -148,8 +151,8 @@ def with_attributes(
     known = dict.fromkeys(name for values in attributes.values() for name in values)
     for name in wanted:
         if name not in known:
-            choices = suggest(name, [*(also or (*FACTORS, "task_id")), *known])
+            choices = suggest(name, [*(columns or (*FACTORS, "task_id")), *known])
             raise InputError(f"by: no column or task attribute {name!r}. {choices}")
-    columns = {name: [values.get(name) for values in attributes.values()] for name in wanted}
-    decoded = pl.DataFrame({"attributes": list(attributes), **columns}, strict=False)
+    added = {name: [values.get(name) for values in attributes.values()] for name in wanted}
+    decoded = pl.DataFrame({"attributes": list(attributes), **added}, strict=False)
     return frame.join(decoded, "attributes", how="left", maintain_order="left")

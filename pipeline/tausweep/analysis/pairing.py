@@ -13,16 +13,19 @@ from tausweep.store.schema import TASK
 
 
 def without_user(counts: pl.DataFrame) -> pl.Expr:
-    """Picks the no-user cells, which are played once for all simulators."""
+    """Return a filter for the no-user cells, which are played once for all simulators."""
     if not {"mode", "user"} <= set(counts.columns):
         return pl.lit(False)
-    return (pl.col("mode").cast(pl.String) == SOLO_MODE) & (
-        pl.col("user").cast(pl.String) == NO_USER
-    )
+    mode, user = pl.col("mode").cast(pl.String), pl.col("user").cast(pl.String)
+    return (mode == SOLO_MODE) & (user == NO_USER)
 
 
-def across(counts: pl.DataFrame, factors: Sequence[str]) -> pl.DataFrame:
-    """The graded counts, made ready for each task to be followed across these factors' levels."""
+def pairable_counts(counts: pl.DataFrame, factors: Sequence[str]) -> pl.DataFrame:
+    """Return the graded counts, with these factors' levels as text, ready to pair by task.
+
+    A factor whose levels share no task is an error. Where simulators are compared, the no-user
+    cells are left out.
+    """
     counts = counts.filter(pl.col("_n") > 0)
     if "user" in factors:
         counts = counts.filter(~without_user(counts))
@@ -32,7 +35,7 @@ def across(counts: pl.DataFrame, factors: Sequence[str]) -> pl.DataFrame:
                 f"factor: the levels of {factor} share no task, so they cannot be paired. "
                 f"Group by {factor} instead."
             )
-        if factor == "benchmark" and _original(counts).n_unique() > 1:
+        if factor == "benchmark" and _is_original(counts).n_unique() > 1:
             raise InputError(
                 "factor: the original τ-bench numbers its tasks otherwise than later releases, so "
                 "they cannot be paired. Leave it out, or group by benchmark instead."
@@ -45,8 +48,11 @@ def across(counts: pl.DataFrame, factors: Sequence[str]) -> pl.DataFrame:
     return counts.with_columns(pl.col(factors).cast(pl.String).fill_null("null"))
 
 
-def _original(counts: pl.DataFrame) -> pl.Series:
-    """A plain frame tells the original τ-bench only by the label that an import gives it."""
+def _is_original(counts: pl.DataFrame) -> pl.Series:
+    """Return whether each row is from the original τ-bench.
+
+    A plain frame shows this only by the label that an import gives that benchmark.
+    """
     labelled = counts["benchmark"].cast(pl.String) == "tau1"
     return counts.get_column("_original", default=labelled)
 
@@ -57,7 +63,7 @@ def _has_attribute(counts: pl.DataFrame, name: str) -> bool:
 
 
 def choose_baseline(counts: pl.DataFrame, factor: str, baseline: object) -> str:
-    """The level named, or the first."""
+    """Return the label of the level that `baseline` names, or else of the first level."""
     levels = counts[factor].unique(maintain_order=True).to_list()
     if len(levels) < 2:
         has = f"only {levels[0]!r} has" if levels else "no level has"
@@ -69,22 +75,24 @@ def choose_baseline(counts: pl.DataFrame, factor: str, baseline: object) -> str:
 
 
 def task_key(counts: pl.DataFrame, factor: str) -> list[str]:
+    """Return the columns that identify a task across the levels of the factor."""
     return [name for name in present(counts, TASK) if name != factor]
 
 
 def other_factors(counts: pl.DataFrame, factor: str, groups: Sequence[str]) -> list[str]:
+    """Return the factors that a contrast averages over: those neither compared nor grouped by."""
     others = [name for name in present(counts, SETTINGS) if name not in (factor, *groups)]
     if factor != RUN:
         return others
-    # What each run holds at one level, such as a checkpoint's label, is part of what the run is.
+    # A factor with one level in each run, such as a checkpoint's label, belongs to the run.
     most = counts.group_by(RUN).agg(pl.col(others).n_unique()).drop(RUN).max()
     return [name for name in others if most[name].item() > 1]
 
 
-def paired(
+def paired_rows(
     counts: pl.DataFrame, factor: str, baseline: str, groups: Sequence[str], k: int
 ) -> pl.DataFrame:
-    """A row for each `level`, weighted cell and task, with the weight `_w` and the cell's terms.
+    """Return a row for each `level`, weighted cell and task, with the weight `_w` and its terms.
 
     The weights are ±1/M over the M combinations of the other factors that both levels have in the
     task's domain. A task is kept if it has k trials in every weighted cell.

@@ -1,4 +1,4 @@
-"""pass^k: the chance that k trials of a task all succeed."""
+"""Estimates pass^k, the chance that k trials of a task all succeed, and pass@k."""
 
 from collections.abc import Sequence
 from math import comb
@@ -8,14 +8,14 @@ from typing import Literal, get_args
 import polars as pl
 
 from tausweep.analysis.intervals import Method, Scope, check_choice, intervals
-from tausweep.analysis.outcomes import By, Outcomes, count_outcomes, names, present
+from tausweep.analysis.outcomes import By, Outcomes, count_outcomes, name_list, present
 from tausweep.errors import InputError
 from tausweep.store.schema import TASK
 
 Weights = Literal["task", "domain"]
 Ks = int | Sequence[int] | None
 _TERMS = {"k": pl.Int64, **dict.fromkeys(("_y", "_v", "_step", "_worst", "_best"), pl.Float64)}
-_EVERY_K_UP_TO = 32  # in a thinned curve, which then has the powers of two and the last k
+_EVERY_K_UP_TO = 32
 
 
 def pass_k(
@@ -27,7 +27,7 @@ def pass_k(
     weights: Weights = "task",
     method: Method = "default",
 ) -> pl.DataFrame:
-    """pass^k with its 95% interval.
+    """Return pass^k with its 95% interval.
 
     The columns are *by, k, estimate, low, high, tasks, graded, planned, worst and best.
 
@@ -42,8 +42,8 @@ def pass_k(
     `weights="domain"` gives each domain the same weight. In the population scope, `method` may be
     "t", clustered by task with T-1 degrees of freedom, or "bootstrap", over tasks.
     """
-    groups = names(by)
-    return curve_of(count_outcomes(data, groups), groups, scope, k, weights, method)
+    groups = name_list(by)
+    return pass_k_curve(count_outcomes(data, groups), groups, scope, k, weights, method)
 
 
 def pass_at_k(
@@ -55,15 +55,16 @@ def pass_at_k(
     weights: Weights = "task",
     method: Method = "default",
 ) -> pl.DataFrame:
-    """pass@k, the chance that at least one of k trials succeeds: 1 - C(n-c,k)/C(n,k).
+    """Return pass@k, the chance that at least one of k trials succeeds: 1 - C(n-c,k)/C(n,k).
 
-    As `pass_k`, but its estimate is in the column `pass_at_k`, so that the two are never mixed up.
+    The arguments and columns are those of `pass_k`, but the estimate is in the column `pass_at_k`,
+    so that the two are never mixed up.
     """
-    groups = names(by)
-    return any_pass_curve(count_outcomes(data, groups), groups, scope, k, weights, method)
+    groups = name_list(by)
+    return pass_at_k_curve(count_outcomes(data, groups), groups, scope, k, weights, method)
 
 
-def any_pass_curve(
+def pass_at_k_curve(
     counts: pl.DataFrame,
     groups: list[str],
     scope: Scope,
@@ -72,19 +73,13 @@ def any_pass_curve(
     method: Method = "default",
     thin: bool = False,
 ) -> pl.DataFrame:
+    """Return the table of `pass_at_k`, which is 1 minus the pass^k of the failures."""
     failures = counts.with_columns(_c=pl.col("_n") - pl.col("_c"))
-    mirror = {
-        "estimate": "estimate",
-        "low": "high",
-        "high": "low",
-        "worst": "best",
-        "best": "worst",
-    }
-    return (
-        curve_of(failures, groups, scope, k, weights, method, thin)
-        .with_columns(**{name: 1 - pl.col(other) for name, other in mirror.items()})
-        .rename({"estimate": "pass_at_k"})
-    )
+    curve = pass_k_curve(failures, groups, scope, k, weights, method, thin)
+    opposites = {"low": "high", "high": "low", "worst": "best", "best": "worst"}
+    mirrored = {name: 1 - pl.col(opposite) for name, opposite in opposites.items()}
+    curve = curve.with_columns(**mirrored, estimate=1 - pl.col("estimate"))
+    return curve.rename({"estimate": "pass_at_k"})
 
 
 def read_ks(k: int | Sequence[int]) -> list[int]:
@@ -94,7 +89,7 @@ def read_ks(k: int | Sequence[int]) -> list[int]:
     return sorted(set(map(int, ks)))
 
 
-def curve_of(
+def pass_k_curve(
     counts: pl.DataFrame,
     groups: list[str],
     scope: Scope,
@@ -103,6 +98,10 @@ def curve_of(
     method: Method = "default",
     thin: bool = False,
 ) -> pl.DataFrame:
+    """Return the table of `pass_k`, given the counts of outcomes.
+
+    With `thin` and no `k`, the curve has beyond k = 32 only the powers of two and the last k.
+    """
     check_choice("scope", scope, get_args(Scope))
     check_choice("weights", weights, get_args(Weights))
     check_choice("method", method, get_args(Method))
@@ -119,7 +118,7 @@ def curve_of(
     )
     ks = _every_k(totals, thin) if k is None else read_ks(k)
     cells, score = pl.col("_y").count(), pl.col("_y")
-    places = [name for name in task if name != "task_id" and weights == "domain"]
+    stratum = [name for name in task if name != "task_id" and weights == "domain"]
     strata = (
         with_terms(counts, ks)
         .group_by(*keys, *task, "k")
@@ -128,17 +127,18 @@ def curve_of(
             _v=pl.when(cells > 0).then(pl.col("_v").sum() / cells**2),
             _step=pl.col("_step").mean() / cells,
         )
-        .group_by(*keys, *places, "k")
+        .group_by(*keys, *stratum, "k")
         .agg(
             pl.col("_step", "_worst", "_best").mean(),
             pl.col("_v").sum(),
-            *[score.drop_nulls().alias("_scores")] * (method == "bootstrap"),
+            *([score.drop_nulls().alias("_scores")] if method == "bootstrap" else []),
             _m=score.mean(),
             _s2=score.var(),
             _t=score.count().cast(pl.Int64),
         )
         .collect()
     )
+    limits = intervals(strata, [*keys, "k"], scope, method)
     curve = (
         strata.group_by(*keys, "k")
         .agg(
@@ -147,9 +147,7 @@ def curve_of(
             worst=pl.col("_worst").mean(),
             best=pl.col("_best").mean(),
         )
-        .join(
-            intervals(strata, [*keys, "k"], scope, method), [*keys, "k"], "left", nulls_equal=True
-        )
+        .join(limits, [*keys, "k"], "left", nulls_equal=True)
         .join(totals, keys, nulls_equal=True)
     )
     if k is None:
@@ -172,33 +170,39 @@ def _every_k(totals: pl.DataFrame, thin: bool) -> list[int]:
 
 
 def with_terms(counts: pl.DataFrame, ks: Sequence[int]) -> pl.LazyFrame:
-    """Each row at each k, with its score `_y` and rerun variance `_v`."""
+    """Return each row at each k, with its score `_y` and rerun variance `_v`."""
     return counts.lazy().join(_terms(counts, ks).lazy(), ["_c", "_n", "_planned"])
 
 
 def _terms(counts: pl.DataFrame, ks: Sequence[int]) -> pl.DataFrame:
-    """What each distinct count contributes at each k, in exact arithmetic."""
+    """Return what each distinct count contributes at each k, computed from exact integers."""
     distinct = counts.select("_c", "_n", "_planned").unique()
     rows = []
     for c, n, planned in distinct.iter_rows():
         for k in ks:
             seen = (all_pass(c, n, k), rerun_variance(c, n, k), k / n) if k <= n else (None,) * 3
-            bounds = [
-                all_pass(s, planned, k) if k <= planned else None for s in (c, c + planned - n)
-            ]
+            extremes = c, c + planned - n  # every missing trial fails, or succeeds
+            bounds = [all_pass(s, planned, k) if k <= planned else None for s in extremes]
             rows.append((c, n, planned, k, *seen, *bounds))
     return pl.DataFrame(rows, {**distinct.schema, **_TERMS}, orient="row")
 
 
 def all_pass(c: int, n: int, k: int) -> float:
+    """Return C(c,k)/C(n,k), the unbiased estimate of pass^k from c successes in n trials."""
     return comb(c, k) / comb(n, k)
 
 
 def rerun_variance(c: int, n: int, k: int) -> float:
-    """The variance of a task's score over reruns: unbiased if 2k <= n, else conservative."""
+    """Return the variance of a task's score y over reruns.
+
+    If 2k <= n, it is unbiased: y² - C(c,2k)/C(n,2k). Otherwise it is conservative: the second term
+    becomes 1 if c = n, -(2k-n)/n if c = n-1, and else 0. One trial gives 0.25.
+    """
     if n == 1:
         return 0.25
     square = all_pass(c, n, k) ** 2
     if 2 * k <= n:
         return max(square - all_pass(c, n, 2 * k), 0.0)
-    return max(square - (c == n) + (c == n - 1) * (2 * k - n) / n, 0.0)
+    if c == n:
+        return 0.0
+    return square + (2 * k - n) / n if c == n - 1 else square

@@ -1,4 +1,4 @@
-"""How sure a sweep of a given size will be."""
+"""Forecasts how precise a sweep of a given size will be."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from numbers import Integral
 import polars as pl
 from scipy import special
 
-from tausweep.analysis.design import crossable, lay_out
+from tausweep.analysis.design import build_design, crossable_counts
 from tausweep.analysis.intervals import ALPHA, Z_POWER, Z
 from tausweep.analysis.outcomes import SETTINGS, Outcomes, count_outcomes, present
 from tausweep.analysis.variance import components
@@ -17,12 +17,15 @@ from tausweep.errors import InputError
 from tausweep.store.schema import TASK
 
 ASSUMED_INTERACTION = 0.025
-MOST = 1_000_000  # tasks or trials that a search considers
+MAX_SIZE = 1_000_000  # the search for the tasks or trials needed stops here
 
 
 @dataclass(frozen=True)
-class Spread:
-    """The variances that precision rests on, and where they come from."""
+class Variances:
+    """The variance components from which precision is forecast, and a sentence on their source.
+
+    The methods take T tasks with n trials each.
+    """
 
     task: float
     rerun: float
@@ -30,13 +33,20 @@ class Spread:
     basis: str
 
     def population(self, tasks: int, trials: float) -> float:
+        """Return the half-width z·sqrt((task + rerun/n)/T + z²/2T²) / (1 + z²/T)."""
         mean_square = (self.task + self.rerun / trials) / tasks
         return Z * sqrt(mean_square + Z**2 / (2 * tasks**2)) / (1 + Z**2 / tasks)
 
     def fixed(self, tasks: int, trials: float) -> float:
+        """Return the half-width z·sqrt(rerun/nT + 2/(nT)²), and at most 1."""
         return min(Z * sqrt(self.rerun / (trials * tasks) + 2 / (trials * tasks) ** 2), 1)
 
     def detectable(self, tasks: int, trials: int) -> float:
+        """Return the difference between two cells that is found 4 times in 5.
+
+        It is t·sqrt(v + 1/T²) + 0.8416·sqrt(v), where v = (interaction + 2·rerun/n)/T, and t has
+        T-1 degrees of freedom.
+        """
         noise = (self.interaction + 2 * self.rerun / trials) / tasks
         critical = float(special.stdtrit(tasks - 1, 1 - ALPHA / 2))
         return critical * sqrt(noise + 1 / tasks**2) + Z_POWER * sqrt(noise)
@@ -50,7 +60,7 @@ def precision(
     target: float | None = None,
     pass_rate: float = 0.5,
 ) -> pl.DataFrame:
-    """The expected 95% half-widths of one cell's pass^1, for each size of sweep.
+    """Return the expected 95% half-widths of one cell's pass^1, for each size of sweep.
 
     The columns are tasks, trials, population, fixed, floor (what no number of trials beats in the
     population scope), and detectable: the difference between two cells that is found 4 times in 5.
@@ -72,47 +82,49 @@ def _sizes(name: str, given: int | Sequence[int]) -> list[int]:
 
 
 def precision_of(
-    spread: Spread, sizes: Sequence[tuple[int, int]], target: float | None
+    variances: Variances, sizes: Sequence[tuple[int, int]], target: float | None
 ) -> pl.DataFrame:
+    """Return the table of `precision`, for sizes given as (tasks, trials)."""
     if target is not None and not 0 < target < 0.5:
         raise InputError(
             "target: must be a half-width between 0 and 0.5. Write 0.05 for ±5 points."
         )
-    schema = dict.fromkeys(("tasks", "trials"), pl.Int64) | dict.fromkeys(
-        ("population", "fixed", "floor", "detectable"), pl.Float64
-    )
+    schema = dict.fromkeys(("tasks", "trials"), pl.Int64)
+    widths = dict.fromkeys(("population", "fixed", "floor", "detectable"), pl.Float64)
     rows = []
     for tasks, trials in sizes:
-        row = {"tasks": tasks, "trials": trials, "fixed": spread.fixed(tasks, trials)}
+        row = {"tasks": tasks, "trials": trials, "fixed": variances.fixed(tasks, trials)}
         if tasks > 1:
-            row["population"] = spread.population(tasks, trials)
-            row["floor"] = spread.population(tasks, float("inf"))
-            row["detectable"] = spread.detectable(tasks, trials)
-        rows.append(row | (_needed(spread, tasks, trials, target) if target else {}))
+            row["population"] = variances.population(tasks, trials)
+            row["floor"] = variances.population(tasks, float("inf"))
+            row["detectable"] = variances.detectable(tasks, trials)
+        rows.append(row | (_needed(variances, tasks, trials, target) if target else {}))
     needs = ("trials_needed", "trials_needed_fixed", "tasks_needed") if target else ()
-    return pl.DataFrame(rows, {**schema, **dict.fromkeys(needs, pl.Int64)})
+    return pl.DataFrame(rows, {**schema, **widths, **dict.fromkeys(needs, pl.Int64)})
 
 
-def _needed(spread: Spread, tasks: int, trials: int, target: float) -> dict[str, int | None]:
+def _needed(variances: Variances, tasks: int, trials: int, target: float) -> dict[str, int | None]:
+    """Return the fewest trials, or tasks, that bring the half-width down to the target."""
+
     def least(width: Callable[[int], float], start: int) -> int | None:
-        found = start + bisect_left(
-            range(start, MOST), True, key=lambda size: width(size) <= target
-        )
-        return found if found < MOST else None
+        sizes = range(start, MAX_SIZE)
+        index = bisect_left(sizes, True, key=lambda size: width(size) <= target)
+        return sizes[index] if index < len(sizes) else None
 
     return {
-        "trials_needed": least(lambda n: spread.population(tasks, n), 1) if tasks > 1 else None,
-        "trials_needed_fixed": least(lambda n: spread.fixed(tasks, n), 1),
-        "tasks_needed": least(lambda t: spread.population(t, trials), 2),
+        "trials_needed": least(lambda n: variances.population(tasks, n), 1) if tasks > 1 else None,
+        "trials_needed_fixed": least(lambda n: variances.fixed(tasks, n), 1),
+        "tasks_needed": least(lambda t: variances.population(t, trials), 2),
     }
 
 
-def spread_of(pilot: Outcomes | None, pass_rate: float = 0.5) -> Spread:
+def spread_of(pilot: Outcomes | None, pass_rate: float = 0.5) -> Variances:
+    """Estimate the variances from the pilot, or assume them if it is absent or says too little."""
     if not 0 < pass_rate < 1:
         raise InputError("pass_rate: must lie between 0 and 1. Write 0.6 for 60%.")
     if pilot is None:
         return _assumed(pass_rate, "assumed")
-    counts = crossable(count_outcomes(pilot, []))
+    counts = crossable_counts(count_outcomes(pilot, []))
     if counts.is_empty():
         raise InputError("pilot: it has no graded trial. Run it first.")
     # All cells become the levels of one factor, so that a missing one does no harm.
@@ -120,7 +132,7 @@ def spread_of(pilot: Outcomes | None, pass_rate: float = 0.5) -> Spread:
     cell = pl.struct(settings).struct.json_encode() if settings else pl.lit("")
     counts = counts.select(*present(counts, TASK), "_c", "_n", agent=cell)
     try:
-        design = lay_out(counts, ["agent"])
+        design = build_design(counts, ["agent"])
         found = {term: max(float(values[0]), 0.0) for term, values in components(design)}
     except InputError:
         found = {}
@@ -134,15 +146,14 @@ def spread_of(pilot: Outcomes | None, pass_rate: float = 0.5) -> Spread:
         f"Variances are from the pilot's {len(design.trials):,} tasks: task {found['task']:.3f}, "
         f"rerun {found['rerun']:.3f}, and {interaction:.3f} for a difference"
     )
-    return Spread(
-        found["task"], found["rerun"], interaction, basis + (" (assumed)." if cells == 1 else ".")
-    )
+    basis += " (assumed)." if cells == 1 else "."
+    return Variances(found["task"], found["rerun"], interaction, basis)
 
 
-def _assumed(rate: float, why: str) -> Spread:
-    whole = rate * (1 - rate)
+def _assumed(rate: float, why: str) -> Variances:
+    total = rate * (1 - rate)
     basis = (
-        f"Variances are {why} at a pass rate of {rate:.0%}: task {0.4 * whole:.3f}, "
-        f"rerun {0.6 * whole:.3f}, and {ASSUMED_INTERACTION} for a difference."
+        f"Variances are {why} at a pass rate of {rate:.0%}: task {0.4 * total:.3f}, "
+        f"rerun {0.6 * total:.3f}, and {ASSUMED_INTERACTION} for a difference."
     )
-    return Spread(0.4 * whole, 0.6 * whole, ASSUMED_INTERACTION, basis)
+    return Variances(0.4 * total, 0.6 * total, ASSUMED_INTERACTION, basis)

@@ -1,4 +1,4 @@
-"""Prices stored tokens anew."""
+"""Computes the cost of stored calls at new prices."""
 
 import logging
 import os
@@ -20,7 +20,7 @@ Prices = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def read_prices(prices: Prices) -> dict[str, Price]:
-    """A mapping, or a YAML file of one, from a model's name or a glob to a job's `price`."""
+    """Read a mapping, or a YAML file of one, from a model's name or a glob to a job's `price`."""
     source, pattern = "prices" if isinstance(prices, Mapping) else os.fspath(prices), None
     try:
         fields = prices if isinstance(prices, Mapping) else read_yaml(Path(prices), lambda _: False)
@@ -35,30 +35,28 @@ def read_prices(prices: Prices) -> dict[str, Price]:
 
 
 def _pattern_for(model: str, prices: Mapping[str, Price]) -> str | None:
-    """The model's own name, or else the first glob that matches."""
+    """Return the key that prices a model: its own name, or else the first glob that matches."""
     own = [name for name in (model, model.partition("/")[2]) if name in prices]
     return next(iter(own or (pattern for pattern in prices if matches(pattern, model))), None)
 
 
 def repriced(models: Iterable[str | None], prices: Mapping[str, Price]) -> pl.Expr:
-    """`cost_usd` of calls to these models. One that `prices` lacks keeps its stored cost."""
-    cached, written = (
-        pl.col(name).fill_null(0) for name in ("cached_tokens", "cache_write_tokens")
-    )
+    """Return `cost_usd` for calls to these models. Those not in `prices` keep their stored cost."""
+    cached = pl.col("cached_tokens").fill_null(0)
+    written = pl.col("cache_write_tokens").fill_null(0)
     fresh = (pl.col("input_tokens") - cached - written).clip(0)
     cost = pl.col("cost_usd")
     for model in filter(None, models):
         if pattern := _pattern_for(model, prices):
             [rates] = tariff_of(prices[pattern])
-            reading = (
-                fresh * rates.input + cached * rates.cached_input + written * rates.cache_write
-            )
-            anew = reading + pl.col("output_tokens") * rates.output
-            cost = pl.when(pl.col("model") == model).then(anew).otherwise(cost)
+            prompt = fresh * rates.input + cached * rates.cached_input + written * rates.cache_write
+            new_cost = prompt + pl.col("output_tokens") * rates.output
+            cost = pl.when(pl.col("model") == model).then(new_cost).otherwise(cost)
     return cost.alias("cost_usd")
 
 
-def warn_of_gaps(models: Iterable[str | None], prices: Mapping[str, Price]) -> None:
+def warn_of_unmatched(models: Iterable[str | None], prices: Mapping[str, Price]) -> None:
+    """Warn of models that have no new price, and of prices that match no model."""
     chosen = {model: _pattern_for(model, prices) for model in sorted(filter(None, models))}
     if kept := [model for model, pattern in chosen.items() if pattern is None]:
         log.warning("No new price is given for %s: the stored cost is kept.", ", ".join(kept))

@@ -1,11 +1,11 @@
-"""What runs paid, from their ledgers."""
+"""Sums what runs paid, from their ledgers."""
 
 from collections.abc import Sequence
 
 import polars as pl
 
-from tausweep.analysis.outcomes import RUN, By, named_runs, names
-from tausweep.analysis.prices import Prices, read_prices, repriced, warn_of_gaps
+from tausweep.analysis.outcomes import RUN, By, name_list, named_runs
+from tausweep.analysis.prices import Prices, read_prices, repriced, warn_of_unmatched
 from tausweep.errors import InputError, suggest
 from tausweep.job.cells import FACTORS
 from tausweep.models.prices import Usage
@@ -17,7 +17,7 @@ _DAY = pl.col("started_at").dt.date()
 def spend(
     runs: Run | Sequence[Run], by: By = "model", prices: Prices | None = None
 ) -> pl.DataFrame:
-    """The calls that runs paid for, abandoned attempts and reviews included.
+    """Return the cost of the calls that runs paid for, abandoned attempts and reviews included.
 
     The columns are *by, cost_usd, calls, unpriced_calls, and each kind of token. `cost_usd` is the
     sum over the priced calls, and null if there is none. `by` takes `model`, `role`, `date` (UTC),
@@ -26,7 +26,7 @@ def spend(
     Calls are at the prices of their day, unless `prices` names their model: a mapping, or a YAML
     file of one, from a name or a glob to a job's `price`.
     """
-    groups, named = names(by), named_runs(runs)
+    groups, named = name_list(by), named_runs(runs)
     tags = {name: reader_of(run).manifest.stored_job.tags for name, run in named.items()}
     known = dict.fromkeys(tag for each in tags.values() for tag in each)
     stored = ["model", "role", *FACTORS]
@@ -48,7 +48,7 @@ def spend(
     )
     if prices is not None:
         models, new = ledger.select("model").unique().collect()["model"], read_prices(prices)
-        warn_of_gaps(models, new)
+        warn_of_unmatched(models, new)
         ledger = ledger.with_columns(repriced(models, new))
     cost = pl.col("cost_usd")
     return (

@@ -1,4 +1,4 @@
-"""Where a run stands: every planned trial is graded, or missing for a named reason."""
+"""Accounts for a run's planned trials: each is graded, or missing for a named reason."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,8 @@ from tausweep.store.schema import CELL_TASK, TRIAL_KEY
 
 @dataclass(frozen=True)
 class Status:
+    """A run's progress and spend, as `tausweep status` shows them."""
+
     name: str
     status: str  # running, complete or incomplete
     planned: int
@@ -49,12 +51,8 @@ def status_of(run: Run) -> Status:
         reasons["not_finished" if manifest.status == "running" else "not_started"] = unplayed
     cost = pl.col("cost_usd")
     priced = pl.when(cost.count() > 0).then(cost.sum())
-    spend = (
-        run.spend.group_by("role")
-        .agg(priced, pl.len(), unpriced=cost.null_count())
-        .sort("role")
-        .collect()
-    )
+    by_role = run.spend.group_by("role").agg(priced, pl.len(), unpriced=cost.null_count())
+    spend = by_role.sort("role").collect()
     return Status(
         name=manifest.name,
         status="running" if running else "complete" if counts.complete else "incomplete",

@@ -1,4 +1,4 @@
-"""How much of an outcome's variance is the task, each factor, and a rerun."""
+"""Splits the variance of an outcome among the task, each factor, their interactions and reruns."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -6,20 +6,18 @@ from math import prod
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 from scipy import special
 
-from tausweep.analysis.design import Design, lay_out
-from tausweep.analysis.intervals import ALPHA
-from tausweep.analysis.outcomes import By, Outcomes, count_outcomes, names
+from tausweep.analysis.design import Design, build_design
+from tausweep.analysis.intervals import ALPHA, Array
+from tausweep.analysis.outcomes import By, Outcomes, count_outcomes, name_list
 from tausweep.errors import InputError
 
-Array = NDArray[np.float64]
 EXTREME = 0.05  # with pass^1 this near 0 or 1, the jackknife's intervals fail
 
 
 def variance(data: Outcomes, factors: By = None) -> pl.DataFrame:
-    """The variance components of a trial's success, with tasks random and levels fixed.
+    """Return the variance components of a trial's success, with tasks random and levels fixed.
 
     The columns are term, variance, share, low and high. Terms are named as `task`, `user`,
     `task:user`, `agent:user` and `rerun`. A factor that is not named is averaged out.
@@ -29,19 +27,20 @@ def variance(data: Outcomes, factors: By = None) -> pl.DataFrame:
     task jackknife with t at T-1 degrees of freedom, clipped to [0, 0.25], and null when pass^1 is
     below 0.05 or above 0.95.
     """
-    named = names(factors)
-    return variance_of(lay_out(count_outcomes(data, named), named))
+    named = name_list(factors)
+    return variance_of(build_design(count_outcomes(data, named), named))
 
 
 def variance_of(design: Design) -> pl.DataFrame:
+    """Return the table of `variance` for a design."""
     tasks = len(design.trials)
-    sound = EXTREME <= (design.successes / design.trials).mean() <= 1 - EXTREME
+    has_interval = EXTREME <= (design.successes / design.trials).mean() <= 1 - EXTREME
     critical = special.stdtrit(tasks - 1, 1 - ALPHA / 2)
     rows = []
     for term, estimates in components(design):
-        whole, half = estimates[0], critical * np.sqrt((tasks - 1) * estimates[1:].var())
-        ends = np.clip([whole - half, whole + half], 0, 0.25).tolist() if sound else [None, None]
-        rows.append((term, float(whole), *ends))
+        estimate, half = estimates[0], critical * np.sqrt((tasks - 1) * estimates[1:].var())
+        ends = np.clip([estimate - half, estimate + half], 0, 0.25).tolist()
+        rows.append((term, float(estimate), *(ends if has_interval else (None, None))))
     schema = {"term": pl.String, **dict.fromkeys(("variance", "low", "high"), pl.Float64)}
     positive = pl.col("variance").clip(0)
     share = pl.when(positive.sum() > 1e-12).then(positive / positive.sum())
@@ -50,7 +49,7 @@ def variance_of(design: Design) -> pl.DataFrame:
 
 
 def components(design: Design) -> Iterator[tuple[str, Array]]:
-    """Each term's estimate from all tasks, followed by those that leave out each task in turn."""
+    """Yield each term with its estimates: from all tasks first, then without each task in turn."""
     rates, trials = design.successes / design.trials, design.trials
     repeated = trials > 1
     if not repeated.any():
@@ -58,20 +57,23 @@ def components(design: Design) -> Iterator[tuple[str, Array]]:
             "Reruns cannot be told from the rest with one trial a task. Run two or more."
         )
     within = rates * (1 - rates) * trials / np.maximum(trials - 1, 1)
-    known, entries = _sums(repeated.astype(float)).sum(1), _sums(np.ones_like(trials)).sum(1)
-    rerun = _sums(within).sum(1) / np.maximum(known, 1)  # and it stands in where n = 1
-    noise = (_sums(within / trials).sum(1) + rerun * (entries - known)) / entries / trials.shape[-1]
+    known = _jackknife_sums(repeated.astype(float)).sum(1)
+    entries = _jackknife_sums(np.ones_like(trials)).sum(1)
+    rerun = _jackknife_sums(within).sum(1) / np.maximum(known, 1)
+    # The pooled rerun variance stands in for that of an entry with one trial.
+    total_noise = _jackknife_sums(within / trials).sum(1) + rerun * (entries - known)
+    noise = total_noise / entries / trials.shape[-1]
 
     means = rates.mean(-1)
-    count = _sums(np.ones(len(means)))
+    count = _jackknife_sums(np.ones(len(means)))
     axes = dict(enumerate(design.levels, 1))
     for size in range(len(axes) + 1):
         for subset in combinations(axes, size):
             effect = means.mean(tuple(set(axes) - set(subset)), keepdims=True)
             for axis in subset:
                 effect = effect - effect.mean(axis, keepdims=True)
-            mean = _sums(effect) / count
-            between = ((_sums(effect**2) - count * mean**2) / (count - 1)).mean(1)
+            mean = _jackknife_sums(effect) / count
+            between = ((_jackknife_sums(effect**2) - count * mean**2) / (count - 1)).mean(1)
             degrees = prod(means.shape[axis] - 1 for axis in subset)
             name = [axes[axis] for axis in subset]
             if subset:
@@ -80,7 +82,7 @@ def components(design: Design) -> Iterator[tuple[str, Array]]:
     yield "rerun", rerun
 
 
-def _sums(values: Array) -> Array:
-    """For each cell: the sum over all tasks, and below it the sums without each."""
+def _jackknife_sums(values: Array) -> Array:
+    """Return each cell's sum over all tasks in the first row, then its sum without each task."""
     flat = values.reshape(len(values), -1)
     return np.vstack([flat.sum(0), flat.sum(0) - flat])

@@ -1,34 +1,27 @@
-"""Commands that read upstream's files, grade again, and write upstream's files."""
+"""Defines the commands that import upstream's files, grade again, and export."""
 
 import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import typer
+from typer import Argument, Exit, Option
 
-from tausweep.cli.options import (
-    INCOMPLETE,
-    AsJson,
-    RunDirectory,
-    Where,
-    exiting_on_interrupt,
-    print_json,
-    read_levels,
-    read_model,
-)
+from tausweep.cli import options
+from tausweep.cli.options import AsJson, RunDirectory, Where
 from tausweep.errors import InputError
 
-NewRun = Annotated[str, typer.Option("--output", "-o", help="The new run directory.")]
+NewRun = Annotated[str, Option("--output", "-o", help="The new run directory.")]
 
 
 def _label(factor: str) -> Any:
-    return typer.Option(help=f"The {factor} label of a file that gives none.")
+    """Declare the option that gives one factor's label."""
+    return Option(help=f"The {factor} label of a file that gives none.")
 
 
 def import_(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files or directories.")],
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Files or directories.")],
     output: NewRun,
-    benchmark: Annotated[str | None, typer.Option(help="Default: tau2 or tau1.")] = None,
+    benchmark: Annotated[str | None, Option(help="Default: tau2 or tau1.")] = None,
     domain: Annotated[str | None, _label("domain")] = None,
     mode: Annotated[Literal["default", "no-user", "oracle-plan"] | None, _label("mode")] = None,
     agent: Annotated[str | None, _label("agent")] = None,
@@ -44,9 +37,8 @@ def import_(
     from tausweep.job.cells import FACTORS
     from tausweep.store.paths import run_folder
 
-    import_files(
-        files, run_folder(output), {name: given[name] for name in FACTORS if given.get(name)}
-    )
+    labels = {name: given[name] for name in FACTORS if given.get(name)}
+    import_files(files, run_folder(output), labels)
     status(output, as_json)
 
 
@@ -55,20 +47,17 @@ def regrade(
     output: NewRun,
     source: Annotated[
         str | None,
-        typer.Option(help="A checkout, installed, builtin or module:Class. Default: the job's."),
+        Option(help="A checkout, installed, builtin or module:Class. Default: the job's."),
     ] = None,
     fresh_tasks: Annotated[
-        bool, typer.Option("--fresh-tasks", help="Grade by the source's tasks.")
+        bool, Option("--fresh-tasks", help="Grade by the source's tasks.")
     ] = False,
     judge: Annotated[
         str | None,
-        typer.Option(
-            help="A model, or a job's `judge` as JSON. Default: keep the stored verdicts."
-        ),
+        Option(help="A model, or a job's `judge` as JSON. Default: keep the stored verdicts."),
     ] = None,
     budget_usd: Annotated[
-        float | None,
-        typer.Option(min=1e-9, help="The most to pay the judge. Default: the job's budget."),
+        float | None, Option(min=1e-9, help="The most to pay the judge. Default: the job's budget.")
     ] = None,
     where: Where = None,
     as_json: AsJson = False,
@@ -84,38 +73,38 @@ def regrade(
     from tausweep.store.paths import run_folder
     from tausweep.store.run import load
 
-    fields = read_model(judge, "--judge")
+    fields = options.read_model(judge, "--judge")
     try:
         model = validate(Model, fields) if fields is not None else None
     except InputError as error:
         raise InputError(f"--judge: {error}") from None
     old, place = load(directory), source and locate_source(source, Path.cwd())
-    picks = read_levels(where, "--where")
-    with exiting_on_interrupt():
+    picks = options.read_levels(where, "--where")
+    with options.exiting_on_interrupt():
         new = regrade_run(old, run_folder(output), place, fresh_tasks, model, picks, budget_usd)
     changes, status = changes_between(old, new), status_of(new)
     write_whole(new.path / "changes.json", json.dumps(vars(changes), indent=1).encode())
     if as_json:
-        print_json(vars(changes) | {"missing_by_reason": status.missing_by_reason})
+        options.print_json(vars(changes) | {"missing_by_reason": status.missing_by_reason})
     else:
         print_changes(changes, status)
     if status.missing:
-        raise typer.Exit(INCOMPLETE)
+        raise Exit(options.INCOMPLETE)
 
 
 def export(
     directory: RunDirectory,
-    form: Annotated[Literal["tau2", "leaderboard", "chat"], typer.Option("--format")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="A file or a directory.")],
+    form: Annotated[Literal["tau2", "leaderboard", "chat"], Option("--format")],
+    output: Annotated[Path, Option("--output", "-o", help="A file or a directory.")],
     where: Where = None,
     metadata: Annotated[
-        Path | None, typer.Option(help="leaderboard: the organisation and contact.")
+        Path | None, Option(help="leaderboard: the organisation and contact.")
     ] = None,
     include_test: Annotated[
-        bool, typer.Option("--include-test", help="chat: keep test-split tasks.")
+        bool, Option("--include-test", help="chat: keep test-split tasks.")
     ] = False,
     include_oracle_plan: Annotated[
-        bool, typer.Option("--include-oracle-plan", help="chat: keep oracle-plan episodes.")
+        bool, Option("--include-oracle-plan", help="chat: keep oracle-plan episodes.")
     ] = False,
 ) -> None:
     """Write upstream's results, a leaderboard submission, or chat JSONL for fine-tuning."""
@@ -130,7 +119,7 @@ def export(
     run = load(directory)
     if output.resolve().parent == run.path.resolve() and output.name == "manifest.json":
         raise InputError(f"-o {output}: is the run's own. Name another file.")
-    selection = Selection(run, read_levels(where, "--where"))
+    selection = Selection(run, options.read_levels(where, "--where"))
     if form == "tau2":
         written = export_results(selection, output)
     elif form == "chat":

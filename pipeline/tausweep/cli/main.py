@@ -1,4 +1,4 @@
-"""The entry point. A command imports what it needs when it runs, so that --help is instant."""
+"""Starts the CLI. A command imports what it needs when it runs, so that --help is instant."""
 
 import importlib.metadata
 import io
@@ -40,7 +40,7 @@ for command in (
 ):
     app.command(command.__name__.rstrip("_"))(command)
 
-_TAKE_SEVERAL = ("--task-ids",)
+_MULTI_VALUE_FLAGS = ("--task-ids",)
 
 
 def _show_version(asked: bool) -> None:
@@ -58,17 +58,20 @@ def _options(
     pass
 
 
-def spread(arguments: Sequence[str]) -> list[str]:
-    """Upstream writes `--task-ids 1 2 3`, where this parser wants the flag before each value."""
-    spread_out: list[str] = []
+def _repeat_flags(arguments: Sequence[str]) -> list[str]:
+    """Repeat the flag before each value of `--task-ids 1 2 3`, as this parser needs.
+
+    Upstream's command line takes several values after one flag.
+    """
+    expanded: list[str] = []
     flag = None
     for argument in arguments:
         if argument.startswith("-"):
-            flag = argument if argument in _TAKE_SEVERAL else None
-        elif flag and spread_out[-1] != flag:
-            spread_out.append(flag)
-        spread_out.append(argument)
-    return spread_out
+            flag = argument if argument in _MULTI_VALUE_FLAGS else None
+        elif flag and expanded[-1] != flag:
+            expanded.append(flag)
+        expanded.append(argument)
+    return expanded
 
 
 def main() -> None:
@@ -83,7 +86,7 @@ def main() -> None:
             tempfile.TemporaryDirectory(prefix="tausweep-") as settings,
             temporary_variables({"MPLCONFIGDIR": settings, "MPL_IGNORE_SYSTEM_FONTS": "1"}),
         ):
-            app(spread(sys.argv[1:]), prog_name="tausweep")
+            app(_repeat_flags(sys.argv[1:]), prog_name="tausweep")
     except (InputError, RunError, OSError) as error:  # such as a store that cannot be reached
         print(f"error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else INCOMPLETE)
@@ -107,7 +110,7 @@ def _save_traceback() -> str:
 
 
 class _Stderr:
-    """Looks the stream up at each write, since the live progress display swaps it."""
+    """A stream that looks up sys.stderr at each write, since the progress display replaces it."""
 
     def write(self, text: str) -> None:
         sys.stderr.write(text)

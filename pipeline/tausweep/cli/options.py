@@ -1,9 +1,10 @@
-"""What several commands share."""
+"""Declares the options, exit statuses and helpers that several commands share."""
 
 import contextlib
 import json
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -13,6 +14,7 @@ from tausweep.errors import InputError
 GATE_FAILED, BAD_INPUT, INCOMPLETE, OWN_FAULT = 1, 2, 3, 4
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.")]
 RunDirectory = Annotated[str, typer.Argument(metavar="DIR", help="A run directory.")]
 RunDirectories = Annotated[list[str], typer.Argument(metavar="DIR...", help="Run directories.")]
 ScopeOption = Annotated[
@@ -39,7 +41,7 @@ def print_json(value: Any) -> None:
 
 
 def read_levels(pairs: Sequence[str] | None, flag: str) -> dict[str, list[str]]:
-    """`agent=a`, `agent=b`, `user=c` means: agent a or b, with user c."""
+    """Group NAME=VALUE pairs by name. `agent=a agent=b user=c` means agent a or b, with user c."""
     levels: dict[str, list[str]] = {}
     for pair in pairs or []:
         name, equals, label = pair.partition("=")
@@ -50,12 +52,12 @@ def read_levels(pairs: Sequence[str] | None, flag: str) -> dict[str, list[str]]:
 
 
 def read_names(given: Sequence[str] | None) -> list[str]:
-    """From a flag that is repeated, or that holds a list with commas."""
+    """Return the distinct names in a flag that is repeated, or that holds a list with commas."""
     return list(dict.fromkeys(name.strip() for names in given or [] for name in names.split(",")))
 
 
 def read_model(text: str | None, flag: str) -> dict[str, Any] | None:
-    """From a model's name, or its settings as JSON."""
+    """Return a model's settings, given its name or the settings as JSON."""
     try:
         return (json.loads(text) if text.startswith("{") else {"model": text}) if text else None
     except ValueError as error:

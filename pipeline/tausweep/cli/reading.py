@@ -1,4 +1,4 @@
-"""Commands that read a run."""
+"""Defines the commands that read a run."""
 
 import contextlib
 import sys
@@ -6,16 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
-from tausweep.cli.options import (
-    AsJson,
-    RunDirectories,
-    RunDirectory,
-    ScopeOption,
-    print_json,
-    read_names,
-)
+from tausweep.cli import options
+from tausweep.cli.options import AsJson, RunDirectories, RunDirectory, ScopeOption
 from tausweep.errors import RunError
 
 
@@ -28,7 +22,7 @@ def status(directory: RunDirectory, as_json: AsJson = False) -> None:
 
     found = status_of(load(directory))
     if as_json:
-        print_json(asdict(found))
+        options.print_json(asdict(found))
     else:
         print_lines(status_lines(found))
 
@@ -37,20 +31,18 @@ def report(
     directories: RunDirectories,
     by: Annotated[
         list[str] | None,
-        typer.Option(help="A factor or task attribute to group by. Default: each cell apart."),
+        Option(help="A factor or task attribute to group by. Default: each cell apart."),
     ] = None,
     scope: ScopeOption = "population",
     output: Annotated[
         Path | None,
-        typer.Option(
-            "--output", "-o", help="The HTML file. Default: report.html in the first DIR."
-        ),
+        Option("--output", "-o", help="The HTML file. Default: report.html in the first DIR."),
     ] = None,
     skip_trivial: Annotated[
-        bool, typer.Option("--skip-trivial", help="Leave out the tasks that doing nothing passes.")
+        bool, Option("--skip-trivial", help="Leave out the tasks that doing nothing passes.")
     ] = False,
     against: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A leaderboard entry's submission.json.")
+        Path | None, Option(metavar="FILE", help="A leaderboard entry's submission.json.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -61,15 +53,15 @@ def report(
     from tausweep.report.terminal import print_study
     from tausweep.store.run import load
 
-    runs, groups = [load(directory) for directory in directories], read_names(by)
+    runs, groups = [load(directory) for directory in directories], options.read_names(by)
     study = Study(runs, groups, scope, skip_trivial, read_submission(against) if against else None)
     if not as_json:
         print_study(study, in_full=True)
     elif len(runs) == 1:
-        print_json({"runs": [study.as_json()]})
+        options.print_json({"runs": [study.as_json()]})
     else:
         each = [Study([run], groups, scope, skip_trivial).as_json() for run in runs]
-        print_json({"runs": each, "together": study.as_json()})
+        options.print_json({"runs": each, "together": study.as_json()})
     try:
         write_page(study, page := output or runs[0].path / "report.html")
     except RunError:
@@ -83,7 +75,7 @@ def report(
 
 def view(
     directory: RunDirectory,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any free one.")] = 0,
+    port: Annotated[int, Option(min=0, max=65535, help="Default: any free one.")] = 0,
 ) -> None:
     """Browse transcripts on loopback, and see why an episode failed."""
     from tausweep.report.viewer.server import Viewer

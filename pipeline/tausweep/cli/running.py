@@ -1,16 +1,17 @@
-"""Commands that start a sweep."""
+"""Defines the commands that start a sweep, or prepare for one."""
 
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Exit, Option
 
-from tausweep.cli.options import INCOMPLETE, AsJson, exiting_on_interrupt, print_json, read_levels
+from tausweep.cli import options
+from tausweep.cli.options import AsJson, JobFile
 from tausweep.errors import InputError
 
 
-def init(directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
+def init(directory: Annotated[Path, Argument(metavar="[DIR]")] = Path()) -> None:
     """Write the quickstart job, as quickstart.yaml."""
     from tausweep.job.load import QUICKSTART
 
@@ -28,30 +29,30 @@ def init(directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -
 
 
 def _upstream(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="In place of a job file, as `tau2 run`")
+    """Declare an option that has the name of one of `tau2 run`."""
+    return Option(*names, help=text, rich_help_panel="In place of a job file, as `tau2 run`")
 
 
 def run(
-    job: Annotated[Path | None, typer.Argument(metavar="[JOB]", help="The job file.")] = None,
+    job: Annotated[Path | None, Argument(metavar="[JOB]", help="The job file.")] = None,
     output: Annotated[
         str | None,
-        typer.Option("--output", "-o", "--save-to", help="The run directory. Default: runs/NAME."),
+        Option("--output", "-o", "--save-to", help="The run directory. Default: runs/NAME."),
     ] = None,
     workers: Annotated[
-        int | None,
-        typer.Option(min=0, help="Default: one a core. 0 plays in this process, without Ray."),
+        int | None, Option(min=0, help="Default: one a core. 0 plays in this process, without Ray.")
     ] = None,
-    max_concurrency: Annotated[int | None, typer.Option(min=1, help="Episodes in flight.")] = None,
-    address: Annotated[str | None, typer.Option(help="A Ray cluster to run on.")] = None,
+    max_concurrency: Annotated[int | None, Option(min=1, help="Episodes in flight.")] = None,
+    address: Annotated[str | None, Option(help="A Ray cluster to run on.")] = None,
     metrics_port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="Serve Prometheus metrics.")
+        int | None, Option(min=1, max=65535, help="Serve Prometheus metrics.")
     ] = None,
-    metrics_host: Annotated[str, typer.Option(help="Where the metrics listen.")] = "127.0.0.1",
+    metrics_host: Annotated[str, Option(help="Where the metrics listen.")] = "127.0.0.1",
     only: Annotated[
-        list[str] | None, typer.Option(metavar="FACTOR=LABEL", help="Run these cells now.")
+        list[str] | None, Option(metavar="FACTOR=LABEL", help="Run these cells now.")
     ] = None,
     rehearse: Annotated[
-        bool, typer.Option("--rehearse", help="Put stand-ins in place of every model.")
+        bool, Option("--rehearse", help="Put stand-ins in place of every model.")
     ] = False,
     as_json: AsJson = False,
     domain: Annotated[str | None, _upstream("Such as airline.", "--domain", "-d")] = None,
@@ -86,12 +87,12 @@ def run(
 
     def show(study: Study) -> None:
         if as_json:
-            print_json(study.as_json())
+            options.print_json(study.as_json())
         else:
             print_study(study, in_full=False)
             print(f"Results are in {next(iter(study.runs.values())).path}.")
 
-    with exiting_on_interrupt():
+    with options.exiting_on_interrupt():
         result = run_job(
             job or flags.job(),
             output,
@@ -100,18 +101,15 @@ def run(
             address=address,
             metrics_port=metrics_port,
             metrics_host=metrics_host,
-            only=read_levels(only, "--only"),
+            only=options.read_levels(only, "--only"),
             rehearse=rehearse,
             _show=show,
         )
     if reader_of(result).manifest.status != "complete":
-        raise typer.Exit(INCOMPLETE)
+        raise Exit(options.INCOMPLETE)
 
 
-def audit(
-    job: Annotated[Path, typer.Argument(metavar="JOB", help="The job file.")],
-    as_json: AsJson = False,
-) -> None:
+def audit(job: JobFile, as_json: AsJson = False) -> None:
     """Show what doing nothing scores, and whether each task's own solution passes."""
     from tausweep.job.load import load_job, naming_the_file
     from tausweep.operations.audit import audit_job
@@ -120,6 +118,6 @@ def audit(
     with naming_the_file(job):
         findings = audit_job(load_job(job))
     if as_json:
-        print_json({"domains": list(map(vars, findings))})
+        options.print_json({"domains": list(map(vars, findings))})
     else:
         print_audit(findings)

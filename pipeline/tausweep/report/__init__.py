@@ -1,1 +1,1 @@
-"""Results for people to read."""
+"""Presents results to people: in the terminal, as an HTML page, and in the transcript viewer."""

@@ -26,26 +26,19 @@ def print_changes(changes: Changes, status: Status) -> None:
         )
         print_table([*trial, "first differences"], cells)
     if tasks := [f"{task['domain']} {task['task_id']}" for task in changes.scenario_changed]:
-        print_lines(
-            [f"\nThe source has another scenario for {len(tasks):,} tasks: {', '.join(tasks)}."]
-        )
+        listed = ", ".join(tasks)
+        print_lines([f"\nThe source has another scenario for {len(tasks):,} tasks: {listed}."])
     print()
     print_lines(status_lines(status))
 
 
 def print_audit(findings: Sequence[AuditFindings]) -> None:
-    print_table(
-        ["benchmark", "domain", "tasks", "do nothing", "recite the database", "oracle"],
-        (
-            [
-                f.benchmark,
-                f.domain,
-                str(f.tasks),
-                *(f"{share:.1%}" for share in (f.do_nothing, f.recite, f.oracle)),
-            ]
-            for f in findings
-        ),
-    )
+    rows = []
+    for found in findings:
+        shares = (f"{share:.1%}" for share in (found.do_nothing, found.recite, found.oracle))
+        rows.append([found.benchmark, found.domain, str(found.tasks), *shares])
+    heading = ["benchmark", "domain", "tasks", "do nothing", "recite the database", "oracle"]
+    print_table(heading, rows)
     for found in findings:
         only_reciting = [t for t in found.recite_passes if t not in found.do_nothing_passes]
         undecided = found.only_the_judge_decides

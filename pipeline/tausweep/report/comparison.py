@@ -1,22 +1,25 @@
-"""What `compare` prints, and its verdict as a gate."""
+"""Builds what `tausweep compare` prints, and its verdict as a CI gate."""
 
 from collections.abc import Sequence
 
 import polars as pl
 
 from tausweep.analysis.comparable import differences_between
-from tausweep.analysis.contrasts import contrast, count_for, with_gate
-from tausweep.analysis.intervals import SCOPES, Scope
+from tausweep.analysis.contrasts import contrast, count_for_contrast, with_gate
+from tausweep.analysis.intervals import Scope
 from tausweep.analysis.outcomes import RUN, named_runs
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
+from tausweep.job.modes import NO_USER
 from tausweep.report.tables import Table, effects_table
-from tausweep.report.wording import standin_note
+from tausweep.report.wording import scope_note, standin_note
 from tausweep.store.paths import run_folder
 from tausweep.store.run import Run
 
 
 class Comparison:
+    """The contrasts of one factor's levels with a baseline, and a gate if there is a margin."""
+
     def __init__(
         self,
         runs: Sequence[Run],
@@ -30,10 +33,10 @@ class Comparison:
         if margin is not None and not 0 <= margin < 1:
             raise InputError("--fail-on-drop: must be from 0 to below 1. Write 0.02 for 2 points.")
         named = named_runs(runs)
-        if factor == RUN and baseline:  # a run's name, or its directory as it was typed
+        if factor == RUN and baseline:  # it may be a run's name or its directory
             paths = {run.path.resolve(): name for name, run in named.items()}
             baseline = paths.get(run_folder(baseline).resolve(), baseline)
-        counts = count_for(runs, factor, by)
+        counts = count_for_contrast(runs, factor, by)
         self.factor, self.k, self.scope, self.margin = factor, k, scope, margin
         self.missing = int((counts["_planned"] - counts["_n"]).sum())
         self.cautions = standin_note(name for run in runs for name in run.standins)
@@ -42,12 +45,10 @@ class Comparison:
             self.cautions.append(f"Incomplete: {self.missing:,} trials are missing, and left out.")
         table = contrast(counts, factor, baseline, k, by, scope)
         levels = counts.filter(pl.col("_n") > 0)[factor].cast(pl.String).unique().sort()
-        self.unpaired = [
-            level
-            for level in levels
-            if level not in {*table["level"], *table["baseline"]}
-            and (factor, level) != ("user", "none")
-        ]
+        accounted_for = {*table["level"], *table["baseline"]}
+        if factor == "user":
+            accounted_for.add(NO_USER)
+        self.unpaired = [level for level in levels if level not in accounted_for]
         if self.unpaired:
             self.cautions.append(f"Not paired with the baseline: {', '.join(self.unpaired)}.")
         if margin is not None:
@@ -60,6 +61,7 @@ class Comparison:
 
     @property
     def gate(self) -> str | None:
+        """The gate's result: failed, incomplete or passed. It is None without a margin."""
         if self.margin is None:
             return None
         if self.table["dropped"].any():
@@ -67,29 +69,23 @@ class Comparison:
         return "incomplete" if self.missing or self.unpaired else "passed"
 
     def verdict(self) -> list[str]:
-        if self.margin is None:
+        if self.margin is None or self.gate is None:
             return []
         drop = f"a significant drop of more than {100 * self.margin:g} points"
         smallest = 100 * self.table.select(pl.max("detectable")).item()
-        return [
-            {
-                "failed": f"The gate failed: there is {drop}.",
-                "passed": f"The gate passed: no level shows {drop}.",
-                "incomplete": f"The gate is undecided. Of what is graded, no level shows {drop}.",
-            }[str(self.gate)],
-            f"The smallest drop that it could have seen, 4 times in 5, is {smallest:.1f} points.",
-        ]
+        verdicts = {
+            "failed": f"The gate failed: there is {drop}.",
+            "passed": f"The gate passed: no level shows {drop}.",
+            "incomplete": f"The gate is undecided. Of what is graded, no level shows {drop}.",
+        }
+        seen = f"The smallest drop that it could have seen, 4 times in 5, is {smallest:.1f} points."
+        return [verdicts[self.gate], seen]
 
     def as_table(self) -> Table:
-        title = (
-            f"pass^{self.k} by {self.factor}, with 95% intervals for {SCOPES[self.scope]} "
-            f"(scope: {self.scope})"
-        )
+        title = f"pass^{self.k} by {self.factor}, with {scope_note(self.scope)}"
         return effects_table(title, self.table)
 
     def as_json(self) -> Json:
-        fields = {
-            name: getattr(self, name)
-            for name in ("factor", "k", "scope", "margin", "gate", "missing")
-        }
+        names = ("factor", "k", "scope", "margin", "gate", "missing")
+        fields = {name: getattr(self, name) for name in names}
         return fields | {"contrasts": self.table.to_dicts(), "notes": self.cautions}

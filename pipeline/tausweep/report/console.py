@@ -3,30 +3,28 @@
 import sys
 from collections.abc import Iterable, Sequence
 
-import rich.table
 from rich import box
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
-from tausweep.report.wording import plain
+from tausweep.report.wording import printable
 
 
-def room() -> int:
-    """The columns to fit. A pipe takes any number."""
+def terminal_width() -> int:
+    """Return the number of columns that output must fit in. A pipe takes any number."""
     return Console().width if sys.stdout.isatty() else 10_000
 
 
 def print_lines(lines: Iterable[str]) -> None:
     for line in lines:
-        print(plain(line))
+        print(printable(line))
 
 
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = rich.table.Table(
-        box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False
-    )
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     for name in heading:
-        table.add_column(Text(plain(name)), overflow="fold")
+        table.add_column(Text(printable(name)), overflow="fold")
     for row in rows:
-        table.add_row(*(Text(plain(cell)) for cell in row))
-    Console(width=room()).print(table)
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=terminal_width()).print(table)

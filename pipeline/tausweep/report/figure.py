@@ -1,4 +1,4 @@
-"""The look that all plots share."""
+"""Holds the style and the helpers that all plots share."""
 
 import functools
 import io
@@ -8,13 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
 import matplotlib
-import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tausweep.episode.transcript import Json
-from tausweep.errors import InputError
-from tausweep.report.wording import labels, plain
+from tausweep.report.wording import label, printable
 
 P = ParamSpec("P")
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#444444")
@@ -38,7 +36,7 @@ _STYLE: Any = {
 
 
 class Plot(Figure):
-    """A Figure that a notebook shows without pyplot."""
+    """A matplotlib Figure that a notebook shows without pyplot."""
 
     def _draw_as(self, form: str, **options: Any) -> bytes:
         file = io.BytesIO()
@@ -51,12 +49,14 @@ class Plot(Figure):
         return self._draw_as("png", dpi=110)
 
     def svg(self) -> str:
-        """An element for a page."""
+        """Return the plot as an `<svg>` element to put in a page."""
         text = self._draw_as("svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
         return text[text.index(b"<svg") :].decode()
 
 
 def styled(draw: Callable[P, Plot]) -> Callable[P, Plot]:
+    """Make a plotting function draw in the shared style, leaving the caller's settings alone."""
+
     @functools.wraps(draw)
     def in_style(*args: P.args, **kwargs: P.kwargs) -> Plot:
         with matplotlib.rc_context(_STYLE):
@@ -65,31 +65,28 @@ def styled(draw: Callable[P, Plot]) -> Callable[P, Plot]:
     return in_style
 
 
-def start(
+def new_figure(
     width: float, height: float, title: str, note: str, panels: int = 1
 ) -> tuple[Plot, list[Axes]]:
-    """Sizes are in inches, and leave out the title and the note."""
-    lines = textwrap.wrap(plain(note), int(16 * width))
-    figure = Plot((width, height + 0.3 * bool(title) + 0.15 * len(lines)), layout="constrained")
+    """Return a new figure and its panels. Sizes are in inches, without the title and the note."""
+    lines = textwrap.wrap(printable(note), int(16 * width))
+    title_height = 0.3 if title else 0
+    figure = Plot((width, height + title_height + 0.15 * len(lines)), layout="constrained")
     if title:
-        figure.suptitle(plain(title), x=0.01, ha="left", fontsize=11, weight="bold")
+        figure.suptitle(printable(title), x=0.01, ha="left", fontsize=11, weight="bold")
     if lines:
         figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=7.5, color="#6b7280")
     return figure, [figure.add_subplot(1, panels, place + 1) for place in range(panels)]
 
 
 def blank(reason: str) -> Plot:
+    """Return a figure that only says why there is nothing to draw."""
     figure = Plot((6, 0.5))
     figure.text(0.01, 0.5, reason, va="center")
     return figure
 
 
-def check(frame: object, maker: str, *columns: str) -> None:
-    if not isinstance(frame, pl.DataFrame) or not set(columns) <= set(frame.columns):
-        raise InputError(f"This plot takes the frame that `tausweep.{maker}` returns.")
-
-
 def name_of(row: Json, names: Sequence[str], longest: int = 52) -> str:
-    """A long name loses its middle, since names tend to differ at their ends."""
-    text = plain(labels(row, names)).replace("\n", " ")
+    """Return a row's labels as one line. A long one loses its middle, as ends tend to differ."""
+    text = printable(" · ".join(label(row[name]) for name in names)).replace("\n", " ")
     return text if len(text) <= longest else f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"

@@ -1,4 +1,4 @@
-"""A study's findings in plain sentences, each with its interval; and its cautions."""
+"""Writes a study's findings, each with its interval, and its cautions as plain sentences."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,31 +6,27 @@ from dataclasses import replace
 import polars as pl
 
 from tausweep.analysis.causes import CAUSES
-from tausweep.analysis.intervals import ALPHA, SCOPES
+from tausweep.analysis.intervals import ALPHA
 from tausweep.episode.transcript import Json
 from tausweep.report.study import Study
 from tausweep.report.wording import (
-    component,
     counted,
     dollars,
+    format_interval,
+    format_variance,
     percent,
     points,
-    span,
     standin_note,
     status_lines,
-    with_span,
+    with_interval,
 )
 
-MOST = 3  # sentences on one subject
+MAX_PER_SUBJECT = 3
 NOUNS = {"user": "simulator", "reasoning": "reasoning setting", "benchmark": "task version"}
 
 
-def scope_note(study: Study) -> str:
-    return f"95% intervals for {SCOPES[study.scope]} (scope: {study.scope})"
-
-
 def cautions(study: Study) -> list[str]:
-    """What a reader must know before any number."""
+    """Return what a reader must know before reading any number."""
     lines = standin_note(name for status in study.statuses for name in status.standins)
     if missing := sum(status.missing for status in study.statuses):
         planned = sum(status.planned for status in study.statuses)
@@ -44,13 +40,12 @@ def cautions(study: Study) -> list[str]:
 
 
 def run_notes(study: Study) -> list[str]:
-    notes = [
-        line for status in study.statuses for line in status_lines(replace(status, standins=[]))
-    ]
-    if study.confirmed_and_hung_up["share"].sum():
-        shares = ", ".join(
-            f"{user} {share:.1%}" for user, share in study.confirmed_and_hung_up.rows()
-        )
+    """Return each run's status, and how often each simulator hung up too early."""
+    statuses = [replace(status, standins=[]) for status in study.statuses]  # a caution names them
+    notes = [line for status in statuses for line in status_lines(status)]
+    hang_ups = study.confirmed_and_hung_up
+    if hang_ups["share"].sum():
+        shares = ", ".join(f"{user} {share:.1%}" for user, share in hang_ups.rows())
         notes.append(f"The customer confirmed and hung up in one message: {shares}.")
     return notes
 
@@ -63,27 +58,23 @@ def findings(study: Study) -> list[str]:
 
 
 def _scores(study: Study) -> Iterator[str]:
-    curves = study.agents.drop_nulls("estimate").partition_by("agent")
+    curves = study.curve_by("agent").drop_nulls("estimate").partition_by("agent")
     curves.sort(key=lambda curve: -curve["estimate"][0])
-    shown = curves if len(curves) <= MOST else [curves[0], curves[-1]]
+    shown = curves if len(curves) <= MAX_PER_SUBJECT else [curves[0], curves[-1]]
     for place, curve in enumerate(shown):
         first, last = curve.row(0, named=True), curve.row(-1, named=True)
-        rank = (
-            f", the {('highest', 'lowest')[place]} of {len(curves)} agents,"
-            if shown is not curves
-            else ""
-        )
-        sentence = (
-            f"{first['agent']}{rank} passes {with_span(first, 'estimate', percent)} of trials"
-        )
+        sentence = first["agent"]
+        if len(shown) < len(curves):
+            sentence += f", the {('highest', 'lowest')[place]} of {len(curves)} agents,"
+        sentence += f" passes {with_interval(first, 'estimate', percent)} of trials"
         if last["k"] > 1:
-            reliable = with_span(last, "estimate", percent)
+            reliable = with_interval(last, "estimate", percent)
             sentence += f", and all of {last['k']} trials on {reliable} of tasks"
         if study.graded.filter(agent=first["agent"]).select(study.cell).n_unique() > 1:
-            usual = "mode" in study.cell and "default" in study.graded["mode"]
-            sentence += f", averaged over its {'default-mode ' * usual}cells"
+            default_only = "mode" in study.cell and "default" in study.graded["mode"]
+            sentence += f", averaged over its {'default-mode cells' if default_only else 'cells'}"
         if first["graded"] < first["planned"]:
-            bounds = span(first["worst"], first["best"], percent)
+            bounds = format_interval(first["worst"], first["best"], percent)
             sentence += f". Its missing trials could make the first figure anything from {bounds}"
         yield f"{sentence}."
 
@@ -92,31 +83,29 @@ def _effects(study: Study) -> Iterator[str]:
     if study.effects.is_empty():
         return
     for table in study.effects.partition_by("factor"):
-        rows = table.sort(
-            pl.col("difference").abs(), descending=True, maintain_order=True
-        ).to_dicts()
+        size = pl.col("difference").abs()
+        rows = table.sort(size, descending=True, maintain_order=True).to_dicts()
         noun = NOUNS.get(rows[0]["factor"], rows[0]["factor"])
-        clear = [row for row in rows if row["p_holm"] is not None and row["p_holm"] < ALPHA]
-        if not clear:
+        significant = [row for row in rows if row["p_holm"] is not None and row["p_holm"] < ALPHA]
+        if not significant:
             lead = ". In the largest difference, " if len(rows) > 1 else ": "
             yield f"No effect of the {noun} was detected{lead}{_difference(rows[0])}."
             continue
-        more = f" The table has {len(clear) - MOST:,} more." * (len(clear) > MOST)
-        yield f"The {noun} matters: {'; '.join(map(_difference, clear[:MOST]))}.{more}"
+        shown, rest = significant[:MAX_PER_SUBJECT], significant[MAX_PER_SUBJECT:]
+        more = f" The table has {len(rest):,} more." if rest else ""
+        yield f"The {noun} matters: {'; '.join(map(_difference, shown))}.{more}"
 
 
 def _difference(row: Json) -> str:
     tasks = {"same": "unchanged", "changed": "changed"}.get(row.get("scenario") or "")
-    return (
-        f"{row['level']} scores {points(row['difference'])} points "
-        f"({span(row['low'], row['high'], points)}) against {row['baseline']}"
-        + (f" on the {row['tasks']:,} {tasks} tasks" if tasks else "")
-    )
+    gap = f"{points(row['difference'])} points ({format_interval(row['low'], row['high'], points)})"
+    subset = f" on the {row['tasks']:,} {tasks} tasks" if tasks else ""
+    return f"{row['level']} scores {gap} against {row['baseline']}{subset}"
 
 
 def _ranking(study: Study) -> Iterator[str]:
     pairs = study.rank_agreement.to_dicts()
-    for pair in [pair for pair in pairs if pair["reversals"]][:MOST]:
+    for pair in [pair for pair in pairs if pair["reversals"]][:MAX_PER_SUBJECT]:
         better, worse = pair["reversals"][0]
         yield (
             f"Simulators reorder the agents: {better} beats {worse} with {pair['user']}, and loses "
@@ -130,7 +119,7 @@ def _ranking(study: Study) -> Iterator[str]:
 def _tau(pair: Json) -> str:
     if pair["tau"] is None or pair["ceiling"] is None:
         return ""
-    ceiling = with_span(pair, "ceiling", "{:.2f}".format, "ceiling_")
+    ceiling = with_interval(pair, "ceiling", "{:.2f}".format, "ceiling_")
     return (
         f"Kendall's tau between {pair['user']} and {pair['other']} is {pair['tau']:.2f}, and "
         f"between halves of one simulator's trials {ceiling}."
@@ -140,12 +129,12 @@ def _tau(pair: Json) -> str:
 def _split(study: Study) -> Iterator[str]:
     if study.failure_split.is_empty():
         return
-    for table in study.failure_split.partition_by("agent", "mode")[: MOST + 1]:
-        talk, thought = table.to_dicts()
+    for table in study.failure_split.partition_by("agent", "mode")[: MAX_PER_SUBJECT + 1]:
+        communication, reasoning = table.to_dicts()
         yield (
-            f"By the {talk['mode']} mode, {talk['agent']} loses "
-            f"{with_span(thought, 'estimate', percent)} of trials to reasoning, and "
-            f"{with_span(talk, 'estimate', percent)} to communication."
+            f"By the {communication['mode']} mode, {communication['agent']} loses "
+            f"{with_interval(reasoning, 'estimate', percent)} of trials to reasoning, and "
+            f"{with_interval(communication, 'estimate', percent)} to communication."
         )
 
 
@@ -153,45 +142,45 @@ def _variance(study: Study) -> Iterator[str]:
     if study.variance.is_empty() or study.variance["share"].is_null().all():
         return
     names = {"rerun": "chance between reruns", "task": "the task"}
+    notable = study.variance.filter(pl.col("share") >= 0.01).sort("share", descending=True)
     largest = [
         f"{names.get(row['term'], row['term'])} for {row['share']:.0%} "
-        f"(variance {component(row['variance'], 3)}, "
-        f"{span(row['low'], row['high'], '{:.3f}'.format)})"
-        for row in study.variance.filter(pl.col("share") >= 0.01)
-        .sort("share", descending=True)
-        .head(MOST)
-        .to_dicts()
+        f"(variance {format_variance(row['variance'], 3)}, "
+        f"{format_interval(row['low'], row['high'], '{:.3f}'.format)})"
+        for row in notable.head(MAX_PER_SUBJECT).to_dicts()
     ]
-    among = ", among these simulators" * ("user" in study.variance["term"])
+    among = ", among these simulators" if "user" in study.variance["term"] else ""
     shares = ", ".join(largest).replace(" for ", " accounts for ", 1)
     yield f"Of the variance of an outcome{among}, {shares}."
 
 
 def _costs(study: Study) -> Iterator[str]:
     rows = study.agent_costs.drop_nulls("cost_per_trial_usd").sort("cost_per_trial_usd").to_dicts()
-    for row in rows if len(rows) <= MOST else (rows[0], rows[-1]):
-        success = with_span(row, "cost_per_success_usd", dollars, "success_")
-        yield (
-            f"With {row['agent']}, a trial costs {with_span(row, 'cost_per_trial_usd', dollars)}"
-            + (f", and a success {success}." if row["successes"] else ".")
-        )
+    for row in rows if len(rows) <= MAX_PER_SUBJECT else (rows[0], rows[-1]):
+        success = with_interval(row, "cost_per_success_usd", dollars, "success_")
+        trial = with_interval(row, "cost_per_trial_usd", dollars)
+        ending = f", and a success {success}." if row["successes"] else "."
+        yield f"With {row['agent']}, a trial costs {trial}{ending}"
 
 
 def _causes(study: Study) -> Iterator[str]:
     for row in study.failure_causes.filter(pl.col("cause") != "unexplained").head(1).to_dicts():
         yield (
             f"The commonest cause of failure is that {CAUSES.get(row['cause'], row['cause'])}, "
-            f"in {with_span(row, 'rate', percent)} of trials."
+            f"in {with_interval(row, 'rate', percent)} of trials."
         )
 
 
 def _review(study: Study) -> Iterator[str]:
-    """Says what was reviewed, since a review of failures alone finds more errors."""
+    """Yield the simulators' error rates, with how many reviewed episodes were failures.
+
+    That number matters because a review of failures alone finds more errors.
+    """
     rates = study.model_labelled_review
-    for row in rates.filter(label="simulator_error").head(MOST + 1).to_dicts():
+    for row in rates.filter(label="simulator_error").head(MAX_PER_SUBJECT + 1).to_dicts():
         own = rates.filter(reviewer=row["reviewer"], user=row["user"], label="loophole_failure")
         yield (
-            f"The simulator {row['user']} erred in {with_span(row, 'rate', percent)} of the "
+            f"The simulator {row['user']} erred in {with_interval(row, 'rate', percent)} of the "
             f"{counted(row['reviewed'], 'episode')} reviewed, {own['reviewed'].sum():,} of them "
             f"failures, as model-labelled by {row['reviewer']}."
         )

@@ -1,7 +1,6 @@
-"""A job's forecast, and how it is printed."""
+"""Holds a job's forecast, and prints it."""
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -11,13 +10,15 @@ from tausweep.analysis.outcomes import cell_factors
 from tausweep.episode.records import CellSettings
 from tausweep.episode.transcript import Json
 from tausweep.report.console import print_lines
-from tausweep.report.tables import count, tabulate
-from tausweep.report.terminal import show
+from tausweep.report.tables import Column, column, tabulate
+from tausweep.report.terminal import show_table
 from tausweep.report.wording import counted, dollars, standin_note
 
 
 @dataclass(frozen=True)
 class Forecast:
+    """The expected size, cost, duration and precision of a job, as `tausweep plan` shows them."""
+
     name: str
     episodes: int
     calls: int
@@ -32,30 +33,30 @@ class Forecast:
     assumptions: list[str]
 
 
-def forecast_json(found: Forecast) -> Json:
-    cells = [row | {"settings": json.loads(row["settings"])} for row in found.cells.to_dicts()]
-    return vars(found) | {"cells": cells, "precision": found.precision.to_dicts()}
+def forecast_json(forecast: Forecast) -> Json:
+    cells = [row | {"settings": json.loads(row["settings"])} for row in forecast.cells.to_dicts()]
+    return vars(forecast) | {"cells": cells, "precision": forecast.precision.to_dicts()}
 
 
-def print_forecast(found: Forecast, target: float) -> None:
+def print_forecast(forecast: Forecast, target: float) -> None:
     columns = {
-        "episodes": count("episodes"),
+        "episodes": column("episodes"),
         "$/trial": lambda row: dollars(row["cost_per_trial_usd"]),
         "cost": lambda row: dollars(row["cost_usd"]),
         "effective parameters": _settings,
     }
-    show(tabulate("Cells", found.cells, cell_factors(found.cells), columns))
+    show_table(tabulate("Cells", forecast.cells, cell_factors(forecast.cells), columns))
 
-    def width(name: str, sign: str = "±") -> Callable[[Json], str]:
-        return lambda row: "-" if row[name] is None else f"{sign}{100 * row[name]:.1f}"
+    def width(name: str, sign: str = "±") -> Column:
+        return column(name, lambda share: f"{sign}{100 * share:.1f}")
 
-    def needed(name: str) -> Callable[[Json], str]:
-        return lambda row: "no number" if row[name] is None else f"{row[name]:,}"
+    def needed(name: str) -> Column:
+        return column(name, null="no number")
 
     goal = f"±{100 * target:g}"
     columns = {
-        "tasks": count("tasks"),
-        "trials": count("trials"),
+        "tasks": column("tasks"),
+        "trials": column("trials"),
         "population": width("population"),
         "fixed": width("fixed"),
         "detectable": width("detectable", ""),
@@ -66,14 +67,17 @@ def print_forecast(found: Forecast, target: float) -> None:
         f"{row['domain']}: with {row['tasks']:,} tasks, no number of trials brings the population "
         f"interval below ±{100 * row['floor']:.1f}. For {goal} at "
         f"{counted(row['trials'], 'trial')} it takes {needed('tasks_needed')(row)} tasks."
-        for row in found.precision.filter(pl.col("floor") > target).to_dicts()
+        for row in forecast.precision.filter(pl.col("floor") > target).to_dicts()
     ]
     title = "Expected 95% interval of one cell's pass^1, in points"
-    show(tabulate(title, found.precision, ["benchmark", "domain"], columns, *notes))
-    print_lines(["", *_totals(found), "", *found.assumptions, *standin_note(found.standins)])
+    show_table(tabulate(title, forecast.precision, ["benchmark", "domain"], columns, *notes))
+    print_lines(
+        ["", *_totals(forecast), "", *forecast.assumptions, *standin_note(forecast.standins)]
+    )
 
 
 def _settings(row: Json) -> str:
+    """Return a cell's effective settings: a line for each model, and one for the rest."""
     settings = CellSettings.from_json(row["settings"])
     lines = [
         " ".join([f"{role}: {m.model}", *(f"{k}={json.dumps(v)}" for k, v in m.params.items())])
@@ -84,15 +88,16 @@ def _settings(row: Json) -> str:
     return "\n".join([*lines, " ".join(f"{k}={json.dumps(v)}" for k, v in others.items() if v)])
 
 
-def _totals(found: Forecast) -> list[str]:
-    cost = f"about {dollars(found.cost_usd)}"
-    if found.cost_usd is None:
-        cost = f"unknown, since no price is known for {', '.join(found.unpriced)}"
-    elif found.budget_usd and found.cost_usd > found.budget_usd:
-        cost += f", which is over the budget of {dollars(found.budget_usd)}"
+def _totals(forecast: Forecast) -> list[str]:
+    time = timedelta(seconds=round(forecast.seconds))
+    cost = f"about {dollars(forecast.cost_usd)}"
+    if forecast.cost_usd is None:
+        cost = f"unknown, since no price is known for {', '.join(forecast.unpriced)}"
+    elif forecast.budget_usd and forecast.cost_usd > forecast.budget_usd:
+        cost += f", which is over the budget of {dollars(forecast.budget_usd)}"
     return [
-        f"{found.name}: {counted(found.cells.height, 'cell')}, "
-        f"{counted(found.episodes, 'episode')}, about {found.calls:,} calls.",
+        f"{forecast.name}: {counted(forecast.cells.height, 'cell')}, "
+        f"{counted(forecast.episodes, 'episode')}, about {forecast.calls:,} calls.",
         f"Cost: {cost}.",
-        f"Time: at least {timedelta(seconds=round(found.seconds))}, set by {found.limited_by}.",
+        f"Time: at least {time}, set by {forecast.limited_by}.",
     ]

@@ -1,17 +1,18 @@
-"""report.html: one file that opens offline."""
+"""Writes report.html, one file that opens offline."""
 
-from tausweep.analysis.causes import rates_of
+from tausweep.analysis.causes import success_rates
 from tausweep.report import plots
 from tausweep.report.figure import COLORS, Plot
-from tausweep.report.findings import NOUNS, cautions, findings, run_notes, scope_note
+from tausweep.report.findings import NOUNS, cautions, findings, run_notes
 from tausweep.report.sections import tables_of
 from tausweep.report.study import Study
 from tausweep.report.templating import render
+from tausweep.report.wording import scope_note
 from tausweep.store.parts import write_whole
 from tausweep.store.paths import StoragePath
 from tausweep.store.schema import TASK
 
-MOST_ROWS = 1000  # of one table
+MAX_TABLE_ROWS = 1000
 
 
 def write_page(study: Study, path: StoragePath) -> None:
@@ -19,13 +20,13 @@ def write_page(study: Study, path: StoragePath) -> None:
         "report.html",
         name=", ".join(dict.fromkeys(status.name for status in study.statuses)),
         size=_size(study),
-        scope=scope_note(study),
+        scope=scope_note(study.scope),
         cautions=cautions(study),
         findings=findings(study),
-        plots={part: [plot.svg() for plot in made] for part, made in _plots(study).items()},
+        plots={part: [plot.svg() for plot in figures] for part, figures in _plots(study).items()},
         tables=tables_of(study),
         notes=run_notes(study),
-        most_rows=MOST_ROWS,
+        most_rows=MAX_TABLE_ROWS,
     )
     write_whole(path, page)
 
@@ -39,6 +40,7 @@ def _size(study: Study) -> dict[str, int]:
 
 
 def _plots(study: Study) -> dict[str, list[Plot]]:
+    """Return the page's plots, keyed by the part of the study that they show."""
     if study.graded.is_empty():
         return {}
     if study.pass_k.select(study.by).n_unique() <= len(COLORS) // 2 or len(study.by) == 1:
@@ -51,12 +53,11 @@ def _plots(study: Study) -> dict[str, list[Plot]]:
             for factor in study.by
         ]
     rows = [factor for factor in study.cell if factor not in TASK] or ["agent"]
-    made = {"pass_k": curves, "tasks": [plots.plot_tasks(rates_of(study.counts, rows))]}
-    for part, plot in (
-        ("effects", plots.plot_effects),
-        ("variance", plots.plot_variance),
-        ("frontier", plots.plot_frontier),
-    ):
-        if not (table := getattr(study, part)).is_empty():
-            made[part] = [plot(table)]
-    return made
+    figures = {"pass_k": curves, "tasks": [plots.plot_tasks(success_rates(study.counts, rows))]}
+    if not study.effects.is_empty():
+        figures["effects"] = [plots.plot_effects(study.effects)]
+    if not study.variance.is_empty():
+        figures["variance"] = [plots.plot_variance(study.variance)]
+    if not study.frontier.is_empty():
+        figures["frontier"] = [plots.plot_frontier(study.frontier)]
+    return figures

@@ -1,24 +1,22 @@
-"""Which tables a report has, and in what order."""
+"""Decides which tables a report has, and in what order."""
 
 from tausweep.report import tables
-from tausweep.report.findings import scope_note
 from tausweep.report.study import Study
 from tausweep.report.tables import Table
+from tausweep.report.wording import scope_note
 
 
 def headline(study: Study) -> str:
-    return f"pass^k with {scope_note(study)}"
+    return f"pass^k with {scope_note(study.scope)}"
 
 
 def tables_of(study: Study) -> dict[str, Table]:
-    """By the part of the study that each shows. One without rows may still have notes."""
-    several = (study.pass_at_k["k"] > 1).any()
-    made = {
+    """Return the tables that have rows or notes, keyed by the part of the study that each shows."""
+    pass_at_k = study.pass_at_k.filter((study.pass_at_k["k"] > 1).any())
+    by_part = {
         "pass_k": tables.curve_table(headline(study), study.pass_k, study.costs),
         "overall": tables.curve_table("Overall pass^k, over the domains", study.overall),
-        "pass_at_k": tables.curve_table(
-            "pass@k: at least one of k trials succeeds", study.pass_at_k.filter(several)
-        ),
+        "pass_at_k": tables.curve_table("pass@k: at least one of k trials succeeds", pass_at_k),
         "effects": tables.effects_table("Main effects on pass^1", study.effects),
         "effects_within_agents": tables.effects_table(
             "Effects on pass^1 within each agent", study.effects_within_agents
@@ -35,8 +33,8 @@ def tables_of(study: Study) -> dict[str, Table]:
         ),
         "model_labelled_review": tables.review_table(study.model_labelled_review),
     }
-    if study.beside:
-        made["against"] = tables.beside_table(study.beside)
+    if study.entry_comparison:
+        by_part["against"] = tables.entry_table(study.entry_comparison)
     for part, remarks in study.remarks.items():
-        made[part].notes += remarks
-    return {part: table for part, table in made.items() if table.rows or table.notes}
+        by_part[part].notes += remarks
+    return {part: table for part, table in by_part.items() if table.rows or table.notes}

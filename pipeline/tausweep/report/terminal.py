@@ -1,19 +1,20 @@
 """Prints a study, and tables of results."""
 
-from tausweep.report.console import print_lines, print_table, room
+from tausweep.report.console import print_lines, print_table, terminal_width
 from tausweep.report.findings import cautions, findings, run_notes
 from tausweep.report.sections import headline, tables_of
 from tausweep.report.study import Study
 from tausweep.report.tables import Table, curve_table, shown_ks
 
-# Rows of each table after the first. The page and the JSON have the rest.
-_MOST_ROWS = {"variance": 10, "flaky_tasks": 5, "tasks_never_passed": 10, "against": None}
-_USUAL_ROWS = 40
+# The terminal shows this many rows of each table but the first. The page and the JSON have more.
+_MAX_ROWS = {"variance": 10, "flaky_tasks": 5, "tasks_never_passed": 10, "against": None}
+_DEFAULT_MAX_ROWS = 40
 
 
-def show(table: Table, most: int | None = None) -> None:
+def show_table(table: Table, max_rows: int | None = None) -> None:
+    """Print a table with its title and notes, and at most `max_rows` of its rows."""
     print_lines(["", table.title, ""])
-    if rows := table.rows[:most]:
+    if rows := table.rows[:max_rows]:
         print_table(table.heading, rows)
     if more := len(table.rows) - len(rows):
         print(f"... and {more:,} more, in the page and with --json.")
@@ -22,20 +23,24 @@ def show(table: Table, most: int | None = None) -> None:
 
 def print_study(study: Study, in_full: bool) -> None:
     if not study.pass_k.is_empty():
-        show(_fitted_curve(study))
+        show_table(_fitted_curve(study))
     if in_full:
         for part, table in tables_of(study).items():
             if part not in ("pass_k", "pass_at_k"):
-                show(table, _MOST_ROWS.get(part, _USUAL_ROWS))
+                show_table(table, _MAX_ROWS.get(part, _DEFAULT_MAX_ROWS))
     print_lines(["", "Findings", "", *(f"- {sentence}" for sentence in findings(study)), ""])
     print_lines([*run_notes(study), *cautions(study)])
 
 
 def _fitted_curve(study: Study) -> Table:
-    """On a narrow terminal intervals go under their estimates, then the curve's middle goes."""
+    """Return the pass^k table, fitted to the terminal's width.
+
+    If it is too wide, intervals move under their estimates. Then columns are dropped, from the last
+    k but one downwards.
+    """
     parts, ks = (headline(study), study.pass_k, study.costs), shown_ks(study.pass_k)
     table = curve_table(*parts)
-    while _width(table) > room():
+    while _width(table) > terminal_width():
         table = curve_table(*parts, ks, stacked=True)
         if len(ks) <= 2:
             break

@@ -1,1 +1,1 @@
-"""`tausweep view`: pages that are rendered on the server, and hold no script."""
+"""Serves `tausweep view`, whose pages are rendered on the server and hold no script."""

@@ -34,7 +34,7 @@ _NO_ROWS = pl.DataFrame(
 
 
 class Index:
-    """It follows a run that is still being written."""
+    """A searchable list of a run's episodes, which follows a run that is still being written."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -43,7 +43,7 @@ class Index:
         self._rows = pl.DataFrame()
 
     def rows(self) -> pl.DataFrame:
-        """One for each graded trial and ungraded attempt, with the `part` and `row` it is in."""
+        """Return a row for each graded trial and ungraded attempt, with its `part` and `row`."""
         with self._lock:
             parts = {
                 f"{table}/{part.name}": part
@@ -52,7 +52,7 @@ class Index:
             }
             if parts.keys() != self._read.keys() or not parts:
                 self._read = {
-                    name: self._read[name] if name in self._read else _list(name, part)
+                    name: self._read[name] if name in self._read else _index_part(name, part)
                     for name, part in parts.items()
                 }
                 rate = pl.col("reward").mean().over(CELL_TASK)
@@ -60,6 +60,7 @@ class Index:
             return self._rows
 
     def find(self, query: Mapping[str, str]) -> pl.DataFrame:
+        """Return the rows that match the filters of a query string, in the order that it names."""
         rows = self.rows()
         for name in (*FACTORS, "outcome", "task_id"):
             if query.get(name):
@@ -69,11 +70,11 @@ class Index:
         if text := query.get("text"):
             found = [self._mentioning(part, text) for part in rows["part"].unique()]
             rows = rows.join(pl.concat(found), ["part", "row"], how="semi") if found else rows
-        return rows.sort(
-            ORDERS.get(query.get("order", ""), ORDERS["task"]), nulls_last=True, maintain_order=True
-        )
+        order = ORDERS.get(query.get("order", ""), ORDERS["task"])
+        return rows.sort(order, nulls_last=True, maintain_order=True)
 
     def _mentioning(self, part: str, text: str) -> pl.DataFrame:
+        """Return the rows of one part whose messages or tool calls hold the text, in any case."""
         columns = ["messages.content", "messages.tool_calls.name", "messages.tool_calls.arguments"]
         messages = pl.DataFrame(read_part(self.run.path / part, TABLES["episodes"], columns))
         messages = messages.with_row_index("row").explode("messages").unnest("messages")
@@ -83,31 +84,30 @@ class Index:
         return hits.select("row", part=pl.lit(part))
 
     def read(self, listed: Json) -> Json:
-        """The whole row of an episode that `rows` lists."""
+        """Return the whole stored row of an episode that `rows` lists."""
         table = listed["part"].partition("/")[0]
         scan = reader_of(self.run).scan(table, [self.run.path / listed["part"]])
         return scan.slice(listed["row"], 1).collect().row(0, named=True) | listed
 
     def counterpart(self, listed: Json) -> Json | None:
-        """A trial of the same task with the other outcome, from the most similar cell."""
+        """Return a trial of the same task with the other outcome, from the most similar cell."""
         wanted = "failed" if listed["outcome"] == "passed" else "passed"
         others = self.rows().filter(outcome=wanted, **{name: listed[name] for name in TASK})
         unlike = pl.sum_horizontal(pl.col(factor) != listed[factor] for factor in FACTORS)
         return next(iter(others.sort(unlike, *TRIAL_KEY).head(1).to_dicts()), None)
 
 
-def _list(name: str, part: StoragePath) -> pl.DataFrame:
+def _index_part(name: str, part: StoragePath) -> pl.DataFrame:
+    """Read the index's rows from one Parquet part."""
     graded = name.startswith("episodes")
     columns = [*_LISTED, *(causes.COLUMNS if graded else ["reason"])]
-    rows = pl.DataFrame(read_part(part, TABLES[name.partition("/")[0]], columns)).with_row_index(
-        "row"
-    )
+    schema = TABLES[name.partition("/")[0]]
+    rows = pl.DataFrame(read_part(part, schema, columns)).with_row_index("row")
     if graded:
         outcome = pl.when(SUCCESS).then(pl.lit("passed")).otherwise(pl.lit("failed"))
         rows = rows.with_columns(causes.causes_of_episode(), outcome=outcome)
     else:
-        rows = rows.with_columns(
-            cause=pl.concat_list("reason"), outcome=pl.lit("ungraded"), reward=None
-        )
+        cause = pl.concat_list("reason")
+        rows = rows.with_columns(cause=cause, outcome=pl.lit("ungraded"), reward=None)
     rows = rows.with_columns(turns=pl.col("messages").list.len().fill_null(0), part=pl.lit(name))
     return rows.select(_NO_ROWS.columns).cast(_NO_ROWS.schema)

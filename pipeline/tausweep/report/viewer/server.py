@@ -1,5 +1,6 @@
 """Serves a run's pages on loopback."""
 
+import math
 import socketserver
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,14 +16,14 @@ from tausweep.errors import InputError
 from tausweep.job.cells import FACTORS
 from tausweep.report.templating import render
 from tausweep.report.viewer.index import CHOICES, ORDERS, Index
-from tausweep.report.viewer.transcript import describe, mark_parting
+from tausweep.report.viewer.transcript import describe, mark_divergence
 from tausweep.report.wording import MODEL_LABELLED, standin_note
 from tausweep.store.run import Run, reader_of
 from tausweep.store.schema import CELL_TASK
 
-PAGE = 50
-# Any other name would be a page elsewhere that has pointed its own domain at this machine.
-_OWN_NAMES = ("127.0.0.1", "localhost")
+PAGE_SIZE = 50
+# A request for any other host is DNS rebinding: a site that points its domain at this machine.
+_ALLOWED_HOSTS = ("127.0.0.1", "localhost")
 
 
 class Viewer(ThreadingHTTPServer):
@@ -40,6 +41,7 @@ class Viewer(ThreadingHTTPServer):
         self.server_port = self.server_address[1]
 
     def page(self, path: str, query: dict[str, str]) -> bytes | None:
+        """Return the HTML for a path and its query, or None if there is no such page."""
         shared = {
             "name": reader_of(self.run).manifest.name,
             "cautions": standin_note(self.run.standins),
@@ -54,21 +56,21 @@ class Viewer(ThreadingHTTPServer):
         return None
 
     def _listing(self, query: dict[str, str]) -> Json:
+        """Return the template's values for one page of the list of episodes."""
         rows, found = self.index.rows(), self.index.find(query)
-        pages = max(-(-found.height // PAGE), 1)
-        page = min(
-            max(int(text) if (text := query.get("page", "")[:9]).isdecimal() else 1, 1), pages
-        )
-        columns = {
-            name: rows[name].explode() if name == "cause" else rows[name] for name in CHOICES
-        }
-        choices = {
-            name: column.drop_nulls().unique().sort().to_list() for name, column in columns.items()
-        }
+        pages = max(math.ceil(found.height / PAGE_SIZE), 1)
+        asked = query.get("page", "")[:9]
+        page = min(max(int(asked), 1), pages) if asked.isdecimal() else 1
+        choices = {}
+        for name in CHOICES:
+            column = rows[name].explode() if name == "cause" else rows[name]
+            values = column.drop_nulls().unique().sort().to_list()
+            if len(values) > (1 if name in FACTORS else 0):
+                choices[name] = values
         return {
-            "rows": found.slice((page - 1) * PAGE, PAGE).to_dicts(),
+            "rows": found.slice((page - 1) * PAGE_SIZE, PAGE_SIZE).to_dicts(),
             "outcomes": dict(found["outcome"].value_counts().sort("outcome").rows()),
-            "choices": {n: values for n, values in choices.items() if len(values) > (n in FACTORS)},
+            "choices": choices,
             "orders": list(ORDERS),
             "query": query,
             "page": page,
@@ -77,31 +79,22 @@ class Viewer(ThreadingHTTPServer):
         }
 
     def _episodes(self, query: dict[str, str], paired: bool) -> Json | None:
+        """Return the template's values for one episode, or for it and its counterpart."""
         rows = self.index.rows()
-        asked = (pl.col("part") == query.get("part", "")) & (
-            pl.col("row").cast(pl.String) == query.get("row", "")
-        )
-        listed = next(iter(rows.filter(asked).to_dicts()), None)
+        in_part = rows.filter(part=query.get("part", ""))
+        asked = in_part.filter(pl.col("row").cast(pl.String) == query.get("row", ""))
+        listed = next(iter(asked.to_dicts()), None)
         if listed is None:
             return None
         other = self.index.counterpart(listed)
-        both = (
-            sorted([listed, other], key=lambda r: r["outcome"] != "passed")
-            if paired and other
-            else [listed]
-        )
-        episodes = [describe(self.run, self.index.read(each)) for each in both]
+        shown = [listed, other] if paired and other else [listed]
+        shown.sort(key=lambda row: row["outcome"] != "passed")
+        episodes = [describe(self.run, self.index.read(each)) for each in shown]
         if len(episodes) == 2:
-            mark_parting(*episodes)
-        siblings = (
-            rows.filter(**{name: listed[name] for name in CELL_TASK}).sort("trial").head(PAGE)
-        )
-        return {
-            "episodes": episodes,
-            "asked": listed,
-            "other": other,
-            "siblings": siblings.to_dicts(),
-        }
+            mark_divergence(*episodes)
+        same_task = rows.filter(**{name: listed[name] for name in CELL_TASK})
+        siblings = same_task.sort("trial").head(PAGE_SIZE).to_dicts()
+        return {"episodes": episodes, "asked": listed, "other": other, "siblings": siblings}
 
 
 def _link(row: Json, page: str = "episode") -> str:
@@ -112,7 +105,7 @@ class _Handler(BaseHTTPRequestHandler):
     server: Viewer
 
     def do_GET(self) -> None:
-        if self.headers.get("Host", "").partition(":")[0] not in _OWN_NAMES:
+        if self.headers.get("Host", "").partition(":")[0] not in _ALLOWED_HOSTS:
             return self.send_error(HTTPStatus.FORBIDDEN, explain=f"Open {self.server.url}")
         address = urlsplit(self.path)
         try:

@@ -19,7 +19,7 @@ _PROMPTS = {
 
 
 def indented(text: str | None) -> str:
-    """JSON is laid out. Other text is left as it is."""
+    """Return a JSON object or list laid out for reading, and any other text as it is."""
     try:
         value = json.loads(text or "")
         if not isinstance(value, dict | list):
@@ -31,49 +31,45 @@ def indented(text: str | None) -> str:
 
 
 def describe(run: Run, row: Json) -> Json:
+    """Return an episode's row with the turns, checks, prompts and reviews that its page shows."""
     calls = row["calls"] or []
     ends = [message["call"] for message in row["messages"] or [] if message["call"] is not None]
-    turns = [
-        message
-        | {
-            "speaker": _SPEAKERS.get(message["role"], message["role"]),
-            "content": indented(message["content"])
-            if message["role"] == "tool"
-            else message["content"],
-            "tool_calls": [
-                c | {"arguments": indented(c["arguments"])} for c in message["tool_calls"] or []
-            ],
-            "call": _spent(calls, message["call"], ends),
-            "parts_here": False,
-        }
-        for message in row["messages"] or []
-    ]
+    turns = [_turn(message, calls, ends) for message in row["messages"] or []]
     task = run.tasks.filter(**{name: row[name] for name in TASK}).collect()
     ids = [row[column] for column in _PROMPTS if row.get(column)]
     texts = dict(reader_of(run).table("prompts").filter(pl.col("id").is_in(ids)).collect().rows())
     if row.get("agent_prompt_id"):
         row = row | {"policy_id": None}  # it is part of that prompt
-    background = {
-        title: indented(texts[row[c]]) for c, title in _PROMPTS.items() if row.get(c) in texts
-    }
+    prompts = {title: texts[row[c]] for c, title in _PROMPTS.items() if row.get(c) in texts}
+    background = {title: indented(text) for title, text in prompts.items()}
     for definition in task["definition"].drop_nulls():
         background["The task"] = indented(definition)
-    checks = sorted(
-        row.get("checks") or [], key=lambda check: (check["passed"], not check["counted"])
-    )
+    checks = sorted(row.get("checks") or [], key=lambda c: (c["passed"], not c["counted"]))
+    reviews = []
+    if row["outcome"] != "ungraded":
+        reviews = run.review.filter(**{name: row[name] for name in TRIAL_KEY}).collect().to_dicts()
     return row | {
         "turns": turns,
         "checks": checks,
         "differences": [d | {"kind": c["kind"]} for c in checks for d in c["differences"] or []],
         "background": background,
-        "reviews": run.review.filter(**{n: row[n] for n in TRIAL_KEY}).collect().to_dicts()
-        if row["outcome"] != "ungraded"
-        else [],
+        "reviews": reviews,
     }
 
 
-def _spent(calls: list[Json], last: int | None, ends: list[int]) -> Json | None:
-    """The sums over one turn's calls: a plug-in makes several, and so does a rejected reply."""
+def _turn(message: Json, calls: list[Json], ends: list[int]) -> Json:
+    role, content, tool_calls = message["role"], message["content"], message["tool_calls"] or []
+    return message | {
+        "speaker": _SPEAKERS.get(role, role),
+        "content": indented(content) if role == "tool" else content,
+        "tool_calls": [call | {"arguments": indented(call["arguments"])} for call in tool_calls],
+        "call": _turn_usage(calls, message["call"], ends),
+        "diverges": False,
+    }
+
+
+def _turn_usage(calls: list[Json], last: int | None, ends: list[int]) -> Json | None:
+    """Sum the calls of one turn. There are several after a rejected reply, or with a plug-in."""
     if last is None or last >= len(calls):
         return None
     first = max((end for end in ends if end < last), default=-1) + 1
@@ -85,18 +81,15 @@ def _spent(calls: list[Json], last: int | None, ends: list[int]) -> Json | None:
     return amounts | {"count": len(own), "replayed": all(call["replayed"] for call in own)}
 
 
-def mark_parting(first: Json, second: Json) -> None:
-    """Mark, in each episode, the first tool call that is not the other's."""
-    made = [
-        [
-            (turn, call["name"], call["arguments"])
-            for turn in episode["turns"]
-            for call in turn["tool_calls"]
-        ]
-        for episode in (first, second)
-    ]
-    for pair in itertools.zip_longest(*made):
+def mark_divergence(first: Json, second: Json) -> None:
+    """Mark, in each episode, the first tool call that differs from the other episode's."""
+    for pair in itertools.zip_longest(_tool_calls(first), _tool_calls(second)):
         if len({call and call[1:] for call in pair}) > 1:
             for turn, *_ in filter(None, pair):
-                turn["parts_here"] = True
+                turn["diverges"] = True
             return
+
+
+def _tool_calls(episode: Json) -> list[tuple[Json, str, str]]:
+    turns = episode["turns"]
+    return [(turn, c["name"], c["arguments"]) for turn in turns for c in turn["tool_calls"]]
