@@ -1,1 +1,1 @@
-"""Other tools' files, with a folder or a module for each format."""
+"""Reads and writes other tools' files, with a folder or a module for each format."""

@@ -14,13 +14,13 @@ from tausweep.store.selection import Selection
 
 
 def export_chat(selection: Selection, path: Path, test: bool, oracle_plan: bool) -> list[Path]:
-    """Write the file. Unless asked for, episodes that would spoil a later score are left out."""
-    left_out, written = Counter[str](), 0
+    """Write the file, leaving out the episodes that would spoil a later score unless asked for."""
+    run, left_out, written = selection.run.path, Counter[str](), 0
     with writing_whole(path) as file:
         for episode in (each for cell in selection.cells for each in selection.episodes(cell)):
             if episode.prompts.agent_tools_id is None:
                 raise InputError(
-                    f"{selection.run.path}: an imported file holds neither the agent's tools nor "
+                    f"{run}: an imported file holds neither the agent's tools nor "
                     "the tasks' splits. `tausweep regrade` adds them: export its directory."
                 )
             if episode.attributes.get("split") == "test" and not test:
@@ -32,15 +32,14 @@ def export_chat(selection: Selection, path: Path, test: bool, oracle_plan: bool)
                 written += 1
         reasons = ", and ".join(f"{count:,} episodes {why}" for why, count in left_out.items())
         if not written:
-            raise InputError(
-                f"{selection.run.path}: nothing to write. Left out: {reasons or 'none'}."
-            )
+            raise InputError(f"{run}: nothing to write. Left out: {reasons or 'none'}.")
     if reasons:
         log.warning("Left out %s.", reasons)
     return [path]
 
 
 def _example(episode: EpisodeRecord, prompts: dict[str, str]) -> Json | None:
+    """Return an episode as a training example, or None if the agent did no more than greet."""
     ids, runner = episode.prompts, runner_for(episode.key.cell.mode)
     view = View("assistant", prompts[ids.agent_prompt_id or ""])
     for message in episode.messages:

@@ -8,6 +8,7 @@ from typing import Any, TextIO
 from tausweep.errors import InputError
 
 MAX_FILE = 8 << 30  # characters, once unzipped
+TOO_LARGE = f"is larger than the limit of {MAX_FILE >> 30} GB. Split it."
 MAX_VALUE = 128 << 20
 _CHUNK = 4 << 20
 _SPACE = re.compile(r"\s*")
@@ -28,13 +29,14 @@ class JsonStream:
         self.passed = 0
 
     def peek(self) -> str:
-        """The next character that is not white space, or nothing at the end."""
+        """Return the next character that is not white space, or "" at the end of the file."""
         while True:
             self.at = _SPACE.match(self.text, self.at).end()  # type: ignore[union-attr]
             if self.at < len(self.text) or not self._read_more():
                 return self.text[self.at : self.at + 1]
 
     def value(self) -> Any:
+        """Decode and return the next value, reading more of the file until it is whole."""
         self.peek()
         while True:
             try:
@@ -42,9 +44,9 @@ class JsonStream:
             except RecursionError:
                 raise InputError("is nested too deeply to be a result file.") from None
             except json.JSONDecodeError as error:
-                may_go_on = error.pos > len(self.text) - 16 or "Unterminated" in error.msg
-                if not (may_go_on and self._read_more()):
-                    raise self._broken(error.pos, may_go_on) from None
+                may_continue = error.pos > len(self.text) - 16 or "Unterminated" in error.msg
+                if not (may_continue and self._read_more()):
+                    raise self._syntax_error(error.pos, may_continue) from None
                 continue
             # A number can end where the text read so far does, and go on in the rest.
             if end < len(self.text) - 16 or not self._read_more():
@@ -52,25 +54,26 @@ class JsonStream:
                 return value
 
     def members(self, brackets: str) -> Iterator[str | None]:
-        """Stop before each value of a `[]` or a `{}`, with its key. The caller reads the value."""
-        self._take(brackets[0])
+        """Yield before each value of a `[]` or a `{}`, with its key. The caller reads the value."""
+        self._expect(brackets[0])
         while self.peek() != brackets[1]:
             key = None
             if brackets == "{}":
                 key = self.value()
-                self._take(":")
+                self._expect(":")
             yield key
             if self.peek() != brackets[1]:
-                self._take(",")
-        self._take(brackets[1])
+                self._expect(",")
+        self._expect(brackets[1])
 
     def finish(self) -> None:
+        """Check that nothing but white space is left."""
         if self.peek():
-            raise self._broken(self.at, False)
+            raise self._syntax_error(self.at, False)
 
-    def _take(self, character: str) -> None:
+    def _expect(self, character: str) -> None:
         if (found := self.peek()) != character:
-            raise self._broken(self.at, not found)
+            raise self._syntax_error(self.at, not found)
         self.at += 1
 
     def _read_more(self) -> bool:
@@ -78,16 +81,15 @@ class JsonStream:
         if held > MAX_VALUE:
             raise InputError(f"holds one entry larger than the limit of {MAX_VALUE >> 20} MB.")
         if self.passed > MAX_FILE:
-            raise InputError(f"is larger than the limit of {MAX_FILE >> 30} GB. Split it.")
+            raise InputError(TOO_LARGE)
         more = self.file.read(max(_CHUNK, held))
         if more:
             self.passed += self.at
             self.text, self.at = self.text[self.at :] + more, 0
         return bool(more)
 
-    def _broken(self, place: int, at_end: bool) -> InputError:
+    def _syntax_error(self, place: int, at_end: bool) -> InputError:
         if at_end:
             return InputError("is cut off: it ends in the middle of its JSON. Copy it again.")
-        return InputError(
-            f"is not valid JSON, at character {self.passed + place:,}. Copy it again."
-        )
+        position = self.passed + place
+        return InputError(f"is not valid JSON, at character {position:,}. Copy it again.")

@@ -15,7 +15,7 @@ from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.formats.tau2.exporting import results_of, varying, write_json
 from tausweep.job.cells import Cell
-from tausweep.job.load import validate
+from tausweep.job.load import naming_the_file, validate
 from tausweep.job.schema import Section
 from tausweep.job.yamlfile import read_yaml
 from tausweep.store.parts import log
@@ -44,7 +44,7 @@ class Release(Section):
 
 
 class Metadata(Section):
-    """What a run cannot know of its submission."""
+    """The facts of a submission that a run cannot know, which the `--metadata` file gives."""
 
     submitting_organization: str
     contact_info: Contact
@@ -59,38 +59,35 @@ class Metadata(Section):
 
 
 def export_submission(selection: Selection, folder: Path, metadata_file: Path | None) -> list[Path]:
+    """Write submission.json and a trajectory file for each domain. Return the files."""
     if metadata_file is None:
         raise InputError(
             "--metadata: missing. Give a file with submitting_organization and contact_info."
         )
-    try:
+    with naming_the_file(metadata_file):
         metadata = validate(Metadata, read_yaml(metadata_file, lambda _: False) or {})
-    except InputError as error:
-        raise InputError(f"{metadata_file}: {error}") from None
     episodes = {cell: selection.episodes(cell) for cell in selection.cells}
-    _check(selection, episodes)
+    _check_submittable(selection, episodes)
     results = {cell.domain: results_of(selection, cell, own) for cell, own in episodes.items()}
-    changes, prompts, omitted, dates = [], False, False, []
+    changes, modified_prompts, omitted, dates = [], False, False, []
     for cell, own in episodes.items():
         settings = selection.settings(own[0])
         changes += protocol_changes(cell, settings)
-        prompts |= (
-            bool(settings.addenda or settings.scaffold) if settings else cell.addendum != "default"
-        )
-        prompts |= cell.mode != "default"
+        added = (settings.addenda or settings.scaffold) if settings else cell.addendum != "default"
+        modified_prompts |= bool(added) or cell.mode != "default"
         dates += [episode.started_at.date() for episode in own if episode.started_at]
         entry = selection.manifest.stored_job.benchmarks.get(cell.benchmark)
         count, split = len(selection.planned(cell)), entry.split if entry else None
-        if count != BASE_TASKS[cell.domain] or split not in (None, "base"):
+        base_count = BASE_TASKS[cell.domain]
+        if count != base_count or split not in (None, "base"):
             omitted = True
-            changes.append(
-                f"{cell.domain}: {count} tasks, not the base set of {BASE_TASKS[cell.domain]}"
-            )
+            changes.append(f"{cell.domain}: {count} tasks, not the base set of {base_count}")
             log.warning("%s. Upstream's validator accepts only the base set.", changes[-1])
     first, cell = next(iter(results.values()))["info"], selection.cells[0]
     source = selection.manifest.sources[cell.benchmark]
     effort = (first["agent_info"]["llm_args"] or {}).get("reasoning_effort")
     details = "; ".join(dict.fromkeys(changes)) or None
+    notes = " ".join(filter(None, (metadata.notes, details and f"Changes: {details}.")))
     submission = metadata.model_dump(mode="json", exclude={"notes"}, exclude_none=True) | {
         "model_name": metadata.model_name or first["agent_info"]["llm"] or cell.agent,
         "model_organization": metadata.model_organization or metadata.submitting_organization,
@@ -104,10 +101,9 @@ def export_submission(selection: Selection, folder: Path, metadata_file: Path | 
             "evaluation_date": str(max(dates)) if dates else None,
             "tau2_bench_version": source.version or source.commit,
             "user_simulator": first["user_info"]["llm"],
-            "notes": " ".join(filter(None, (metadata.notes, details and f"Changes: {details}.")))
-            or None,
+            "notes": notes or None,
             "verification": {
-                "modified_prompts": prompts,
+                "modified_prompts": modified_prompts,
                 "omitted_questions": omitted,
                 "details": details,
             },
@@ -123,7 +119,8 @@ def export_submission(selection: Selection, folder: Path, metadata_file: Path | 
     return [folder / "submission.json", *files]
 
 
-def _check(selection: Selection, episodes: dict[Cell, list[EpisodeRecord]]) -> None:
+def _check_submittable(selection: Selection, episodes: dict[Cell, list[EpisodeRecord]]) -> None:
+    """Refuse a selection that cannot be one complete entry on the leaderboard."""
     manifest = selection.manifest
     refusal = f"{selection.run.path}: cannot be submitted"
     planned = [Cell(*row) for row in selection.plan.select(Cell._fields).unique().rows()]
@@ -172,7 +169,10 @@ def protocol_changes(cell: Cell, settings: CellSettings | None) -> list[str]:
 
 
 def _scores(results: Json) -> Json:
-    """Summed in upstream's order, since its validator wants the very same floats."""
+    """Return a domain's pass^k in percent, and the agent's mean cost.
+
+    Tasks are summed in upstream's order, since its validator wants the very same floats.
+    """
     passed = defaultdict(list)
     for simulation in results["simulations"]:
         passed[simulation["task_id"]].append(is_success(simulation["reward_info"]["reward"]))

@@ -1,1 +1,1 @@
-"""The result files of τ²-bench and its relatives, read and written."""
+"""Reads and writes the result files of τ²-bench and its relatives."""

@@ -22,6 +22,7 @@ _OUTAGES = ("infrastructure_error", "unexpected_error")
 
 
 def is_original(simulation: Json) -> bool:
+    """Return whether a simulation is in the format of the original τ-bench."""
     return "traj" in simulation
 
 
@@ -39,7 +40,7 @@ def why_ungraded(simulation: Json) -> str | None:
 def read_attempt(
     simulation: Json, key: TrialKey, imported: Json, task: Task | None
 ) -> EpisodeRecord | FailureRecord:
-    """Read a simulation, but for its prompts and settings. `imported` is added to that column."""
+    """Read a simulation, without its prompts and settings. `imported` is added to that column."""
     original = is_original(simulation)
     listed = "traj" if original else "messages"
     entries = [m for m in simulation.get(listed) or [] if not (original and m["role"] == "system")]
@@ -94,6 +95,7 @@ def _result(simulation: Json, messages: list[Message], task: Task | None) -> Epi
 
 
 def _without_content(entry: Json) -> Json:
+    """Return a message without its content, unless the `messages` column cannot hold that as is."""
     content = entry.get("content")
     in_column = isinstance(content, str) and storable(content) == content
     return {key: value for key, value in entry.items() if key != "content" or not in_column}
@@ -140,7 +142,7 @@ def _call(entry: Json) -> CallRecord:
 
 
 def _price(cost: Any) -> float | None:
-    """Upstream writes 0 for a price that it does not know."""
+    """Return a cost, or None for the 0 that upstream writes when it does not know a price."""
     dollars = float(cost or 0)
     return dollars if 0 < dollars < math.inf else None
 
@@ -156,7 +158,7 @@ def _costs(simulation: Json, messages: list[Message]) -> Costs:
 
 
 def _time(text: str | None) -> datetime | None:
-    """Upstream's times name no zone, and are taken as UTC."""
+    """Parse a time. Upstream's times name no zone, and are taken as UTC."""
     try:
         time = datetime.fromisoformat(text or "")
     except ValueError:

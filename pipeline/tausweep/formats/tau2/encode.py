@@ -3,7 +3,6 @@
 import json
 import uuid
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from tausweep.benchmarks.kit import tasks as kit
 from tausweep.benchmarks.tau1 import tasks as tau1
@@ -18,6 +17,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def as_tau2_task(family: str, task_id: str, definition: Json) -> Json:
+    """Return a task of any benchmark family in τ²-bench's format."""
     if family == "tau2":
         return definition
     task = (tau1 if family == "tau1" else kit).read_task(task_id, definition, {})
@@ -39,23 +39,23 @@ def as_tau2_task(family: str, task_id: str, definition: Json) -> Json:
 
 
 def as_simulation(attempt: AttemptRecord, task: Json | None, endings: dict[str, str]) -> Json:
-    """Write an attempt. `endings` renames those that the reading release does not know."""
+    """Return an attempt as a simulation. `endings` renames those that its reader does not know."""
     kept = attempt.imported.get("simulation")
     if not isinstance(attempt, EpisodeRecord) or "reward_info" in (kept or {}):
-        return _restored(attempt)  # as it was imported
+        return _restore_simulation(attempt)  # as it was imported
     own = {name: value for name, value in attempt.row().items() if name not in TRIAL_KEY}
     own["messages"] = [message | {"content": None} for message in own["messages"]]
-    simulation = _restored(attempt) if kept else _built(attempt, endings)
+    simulation = _restore_simulation(attempt) if kept else _build_simulation(attempt, endings)
     return simulation | {"reward_info": _reward_info(attempt.result, task), OURS: own}
 
 
-def plain(value: Any) -> int:
-    """Turn a time into the microseconds that Arrow takes back, for json.dumps."""
-    microseconds: int = (value - _EPOCH) // timedelta(microseconds=1)
-    return microseconds
+def to_microseconds(value: datetime) -> int:
+    """Return a time as the microseconds that Arrow reads back. This is json.dumps's `default`."""
+    return (value - _EPOCH) // timedelta(microseconds=1)
 
 
-def _restored(attempt: AttemptRecord) -> Json:
+def _restore_simulation(attempt: AttemptRecord) -> Json:
+    """Return an imported simulation as it came in, with its messages' content put back."""
     kept: Json = attempt.imported["simulation"] | {"trial": attempt.key.trial}
     if kept.get("messages"):
         kept["messages"] = [
@@ -65,7 +65,8 @@ def _restored(attempt: AttemptRecord) -> Json:
     return kept
 
 
-def _built(episode: EpisodeRecord, endings: dict[str, str]) -> Json:
+def _build_simulation(episode: EpisodeRecord, endings: dict[str, str]) -> Json:
+    """Return a simulation for an episode that has no imported one, without its reward."""
     start, duration = (episode.started_at or _EPOCH).replace(tzinfo=None), episode.duration_s or 0.0
     end, key = (start + timedelta(seconds=duration)).isoformat(), episode.key
     return {
@@ -88,49 +89,37 @@ def _message(episode: EpisodeRecord, turn: int, start: datetime) -> Json:
     message = episode.messages[turn]
     # Upstream sorts messages by their times, so these only keep the order.
     time = (start + timedelta(microseconds=turn)).isoformat(timespec="microseconds")
-    entry: Json = {
-        "role": message.role,
-        "content": message.content,
-        "turn_idx": turn,
-        "timestamp": time,
-    }
-    if message.role == "tool":
-        return entry | {
-            "id": message.tool_call_id,
-            "requestor": message.requestor,
-            "error": message.error,
-        }
+    role = message.role
+    entry: Json = {"role": role, "content": message.content, "turn_idx": turn, "timestamp": time}
+    if role == "tool":
+        entry.update(id=message.tool_call_id, requestor=message.requestor, error=message.error)
+        return entry
     entry["tool_calls"] = [
-        {"id": c.id, "name": c.name, "arguments": c.parsed() or {}, "requestor": message.role}
+        {"id": c.id, "name": c.name, "arguments": c.parsed() or {}, "requestor": role}
         for c in message.tool_calls
     ] or None
     if message.call is not None:
         call = episode.calls[message.call]
-        entry["cost"] = call.cost_usd
-        entry["usage"] = {
-            "prompt_tokens": call.input_tokens,
-            "completion_tokens": call.output_tokens,
-        }
+        usage = {"prompt_tokens": call.input_tokens, "completion_tokens": call.output_tokens}
+        entry.update(cost=call.cost_usd, usage=usage)
     return entry
 
 
 def _reward_info(result: EpisodeResult, task: Json | None) -> Json:
     criteria = (task or {}).get("evaluation_criteria") or {}
-    of = {kind: [c for c in result.checks if c.kind == kind] for kind in CHECK_KINDS.values()}
+    checks = {kind: [c for c in result.checks if c.kind == kind] for kind in CHECK_KINDS.values()}
     basis = criteria.get("reward_basis", ["DB", "COMMUNICATE"])
-    met = {name: float(all(c.passed for c in of[CHECK_KINDS[name]])) for name in basis}
-    actions = zip(of["action"], criteria.get("actions") or [], strict=False)
-    assertions = zip(of["assertion"], criteria.get("env_assertions") or [], strict=False)
+    met = {name: float(all(c.passed for c in checks[CHECK_KINDS[name]])) for name in basis}
+    database = [{"db_match": c.passed, "db_reward": float(c.passed)} for c in checks["database"]]
+    actions = zip(checks["action"], criteria.get("actions") or [], strict=False)
+    assertions = zip(checks["assertion"], criteria.get("env_assertions") or [], strict=False)
 
     def judged(check: Check) -> Json:
         return {"met": check.passed, "justification": check.detail or ""}
 
     return {
         "reward": result.reward,
-        "db_check": next(
-            ({"db_match": c.passed, "db_reward": float(c.passed)} for c in of["database"]),
-            None,
-        ),
+        "db_check": database[0] if database else None,
         "env_assertions": [
             {"env_assertion": a, "met": c.passed, "reward": float(c.passed)} for c, a in assertions
         ],
@@ -138,8 +127,8 @@ def _reward_info(result: EpisodeResult, task: Json | None) -> Json:
             {"action": a, "action_match": c.passed, "action_reward": float(c.passed)}
             for c, a in actions
         ],
-        "communicate_checks": [{"info": c.subject, **judged(c)} for c in of["communicate"]],
-        "nl_assertions": [{"nl_assertion": c.subject, **judged(c)} for c in of["judge"]],
+        "communicate_checks": [{"info": c.subject, **judged(c)} for c in checks["communicate"]],
+        "nl_assertions": [{"nl_assertion": c.subject, **judged(c)} for c in checks["judge"]],
         "reward_basis": basis,
         "reward_breakdown": met if result.checks else None,
     }

@@ -10,7 +10,7 @@ from tausweep.episode.task import Rules
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.formats.tau2.decode import OURS, why_ungraded
-from tausweep.formats.tau2.encode import as_simulation, as_tau2_task, plain
+from tausweep.formats.tau2.encode import as_simulation, as_tau2_task, to_microseconds
 from tausweep.job.cells import Cell
 from tausweep.job.flags import MODE_OF_AGENT
 from tausweep.job.modes import has_user
@@ -31,23 +31,24 @@ def export_results(selection: Selection, path: Path) -> list[Path]:
         )
     written = []
     for cell in cells:
-        written.append(path if path.suffix == ".json" else path / file_name(cell))
+        written.append(path if path.suffix == ".json" else path / _file_name(cell))
         write_json(written[-1], results_of(selection, cell, selection.episodes(cell)))
     return written
 
 
 def varying(cells: list[Cell]) -> list[str]:
+    """Return the factors in which these cells differ."""
     return [factor for factor in Cell._fields if len({getattr(c, factor) for c in cells}) > 1]
 
 
-def file_name(cell: Cell) -> str:
+def _file_name(cell: Cell) -> str:
     words = "_".join(label for label in cell if label != "default")
     safe = re.sub(r"[^A-Za-z0-9._-]+", "-", words).lstrip(".-")
     return f"{safe[:150]}_{digest(repr(cell))[:6]}.json"
 
 
 def write_json(path: Path, value: Json) -> None:
-    write_whole(path, json.dumps(value, default=plain).encode())
+    write_whole(path, json.dumps(value, default=to_microseconds).encode())
 
 
 def results_of(selection: Selection, cell: Cell, episodes: list[EpisodeRecord]) -> Json:
@@ -55,18 +56,15 @@ def results_of(selection: Selection, cell: Cell, episodes: list[EpisodeRecord]) 
     manifest, planned = selection.manifest, selection.planned(cell)
     source = manifest.sources[cell.benchmark]
     if (missing := sum(planned.values()) - len(episodes)) > 0 and not selection.picks_outcomes:
-        log.warning(
-            "%s: %d planned trials are missing, and upstream's tools will not say so.",
-            " ".join(cell),
-            missing,
-        )
+        warning = "%s: %d planned trials are missing, and upstream's tools will not say so."
+        log.warning(warning, " ".join(cell), missing)
     definitions = {t: json.loads(selection.task(cell, t).definition or "null") for t in planned}
     definitions |= {e.key.task_id: selection.definition(e) for e in episodes}
     tasks = {t: as_tau2_task(source.family, t, known) for t, known in definitions.items() if known}
     # τ²-bench has no word for an overflow, and would not load the file.
     tau3 = source.family == "tau2" and (source.version or "").startswith("1.")
     endings = {} if tau3 else {Ending.CONTEXT_WINDOW_EXCEEDED.value: Ending.AGENT_ERROR.value}
-    # An outage that came in with an import goes out as it came.
+    # An imported outage is exported unchanged.
     graded, attempts = {episode.key for episode in episodes}, list[AttemptRecord](episodes)
     for failure in selection.failures(cell):
         kept = failure.imported.get("simulation")
@@ -74,15 +72,13 @@ def results_of(selection: Selection, cell: Cell, episodes: list[EpisodeRecord]) 
             attempts.append(failure)
     headers = list(dict.fromkeys(attempt.imported.get("header") for attempt in attempts))
     trials = max(*planned.values(), *(attempt.key.trial + 1 for attempt in attempts))
-    header: Json = (
-        json.loads(selection.prompts[headers[0]]) if headers[0] else _header(selection, episodes[0])
-    )
+    stored = selection.prompts[headers[0]] if headers[0] else None
+    header: Json = json.loads(stored) if stored else _build_header(selection, episodes[0])
     header["info"]["num_trials"] = trials
     header.pop("simulation_index", None)
     header.pop("format_version", None)
-    in_order = {
-        str(task["id"]): tasks.get(str(task["id"])) for task in header.get("tasks", [])
-    } | tasks
+    listed = [str(task["id"]) for task in header.get("tasks", [])]
+    in_order = dict.fromkeys(listed) | tasks
     used = {*headers, *(i for e in episodes for i in (*vars(e.prompts).values(), e.settings_id))}
     return header | {
         "tasks": list(filter(None, in_order.values())),
@@ -99,7 +95,8 @@ def results_of(selection: Selection, cell: Cell, episodes: list[EpisodeRecord]) 
     }
 
 
-def _header(selection: Selection, episode: EpisodeRecord) -> Json:
+def _build_header(selection: Selection, episode: EpisodeRecord) -> Json:
+    """Return a header for episodes that did not come from an imported file with one."""
     manifest, cell, known = selection.manifest, episode.key.cell, selection.settings(episode)
     settings = known or CellSettings({}, None, None, None, {}, {})
 

@@ -9,20 +9,22 @@ from typing import Any
 
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
-from tausweep.formats.json_stream import MAX_FILE, JsonStream
+from tausweep.formats.json_stream import MAX_FILE, TOO_LARGE, JsonStream
 
 NOT_RESULTS = "is not a τ-bench result file: it holds no list of simulations. Check the path."
 VOICE = "holds voice results, which tausweep cannot read. Import text results only."
 
 
 class ResultFile:
+    """One result file, or a results directory, which is read one simulation at a time."""
+
     def __init__(self, path: Path) -> None:
-        self.name = path
+        self.name = path  # as the user gave it, for messages
         self.path = next((p for p in sorted(path.glob("results.json*")) if path.is_dir()), path)
-        self.header: Json = {}  # everything but the simulations. Whole once they have been read.
+        self.header: Json = {}  # all but the simulations; complete once those have been read
 
     def simulations(self) -> Iterator[Json]:
-        """Its errors leave the file's name to the caller."""
+        """Yield each simulation. Errors do not name the file, which the caller must add."""
         for simulation in self._entries():
             if not (isinstance(simulation, dict) and "task_id" in simulation):
                 raise InputError(NOT_RESULTS)
@@ -31,7 +33,7 @@ class ResultFile:
             yield simulation
 
     def _entries(self) -> Iterator[Any]:
-        with _opened(self.path) as stream:
+        with _open_stream(self.path) as stream:
             first, listed = stream.peek(), False
             if first not in ("[", "{"):
                 raise InputError(NOT_RESULTS)
@@ -42,17 +44,15 @@ class ResultFile:
                         yield stream.value()
                 else:
                     self.header[str(key)] = value = stream.value()
-                    if (
-                        key == "info"
-                        and isinstance(value, dict)
-                        and value.get("audio_native_config")
-                    ):
+                    is_info = key == "info" and isinstance(value, dict)
+                    if is_info and value.get("audio_native_config"):
                         raise InputError(VOICE)
             stream.finish()
         if not listed and "info" in self.header:
             yield from self._in_folder()
 
     def _in_folder(self) -> Iterator[Any]:
+        """Yield the simulations of the layout that keeps each in a file under simulations/."""
         files = sorted((self.path.parent / "simulations").glob("[!.]*.json*"))
         present = {file.name.partition(".json")[0] for file in files}
         for entry in self.header.get("simulation_index") or []:
@@ -60,7 +60,7 @@ class ResultFile:
                 raise InputError(f"lacks simulations/{entry['id']}.json. Copy the whole directory.")
         for file in files:
             try:
-                with _opened(file) as stream:
+                with _open_stream(file) as stream:
                     simulation = stream.value()
             except InputError as error:
                 raise InputError(f"simulations/{file.name} {error}") from None
@@ -68,10 +68,10 @@ class ResultFile:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[JsonStream]:
+def _open_stream(path: Path) -> Iterator[JsonStream]:
     try:
         if path.stat().st_size > MAX_FILE:
-            raise InputError(f"is larger than the limit of {MAX_FILE >> 30} GB. Split it.")
+            raise InputError(TOO_LARGE)
         opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
         with opener(path, "rt", encoding="utf-8-sig") as file:
             yield JsonStream(file)

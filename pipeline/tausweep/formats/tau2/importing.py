@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from tausweep.episode.records import CellSettings
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.formats.tau2.decode import OURS, read_attempt, read_own
@@ -26,6 +27,8 @@ from tausweep.store.writer import RunWriter, check_unused
 
 BATCH = 100
 _REASONING = ("reasoning_effort", "reasoning", "thinking")
+# For each task and trial: the entry that is kept, its file's number, and its position in that file.
+_Kept = dict[tuple[str, int], tuple[Entry, int, int]]
 
 
 def import_files(paths: Sequence[Path], folder: StoragePath, flags: Mapping[str, str]) -> None:
@@ -33,7 +36,7 @@ def import_files(paths: Sequence[Path], folder: StoragePath, flags: Mapping[str,
     check_unused(folder)
     merger = FileMerger(flags)
     for path in paths:
-        with _naming(path):
+        with _file_errors(path):
             merger.add(survey(ResultFile(path)))
     if isinstance(folder, RemotePath):
         with tempfile.TemporaryDirectory() as scratch:
@@ -55,7 +58,8 @@ def import_files(paths: Sequence[Path], folder: StoragePath, flags: Mapping[str,
 
 
 @contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _file_errors(path: Path) -> Iterator[None]:
+    """Put the file's name before an error, and report malformed contents as bad input."""
     try:
         yield
     except InputError as error:
@@ -74,16 +78,14 @@ class FileMerger:
         self.flags = flags
         self.notes: list[str] = []
         self.files: list[tuple[Survey, Cell, dict[int, int]]] = []
-        # By cell, then task and trial: the entry that stands, with its file and its place there.
-        self.kept: defaultdict[Cell, dict[tuple[str, int], tuple[Entry, int, int]]] = defaultdict(
-            dict
-        )
+        self.kept: defaultdict[Cell, _Kept] = defaultdict(dict)
         self.plan: defaultdict[Cell, dict[str, int]] = defaultdict(dict)
         self.tasks: dict[tuple[str, str, str], TaskRecord] = {}
         self.prompts = PromptTable()
         self._settings_seen: defaultdict[tuple[str, str], list[object]] = defaultdict(list)
 
     def add(self, found: Survey) -> None:
+        """Merge one file's trials into the plan, counting once those that were already seen."""
         cell, name = self._label(found), found.file.name
         kept, held = self.kept[cell], {entry.trial for entry in found.entries}
         # A file without a header may hold any trials, such as 2 and 3 of a run in two parts.
@@ -117,43 +119,41 @@ class FileMerger:
         self.files.append((found, cell, numbers))
 
     def _label(self, found: Survey) -> Cell:
+        """Return the file's cell, from its own labels, or else the flags, or else a guess."""
         labels = {"benchmark": found.family, **self.flags, **found.labels}
         if "benchmark" in self.flags:
             labels["benchmark"] = self.flags["benchmark"]
         if not has_user(labels.get("mode", "default")):
             labels["user"] = NO_USER
-        stem = found.file.name.name.partition(".json")[0]
-        for factor, guess in (
-            ("domain", guess_domain(found)),
-            ("agent", stem),
-            ("user", "unknown"),
-        ):
+        path = found.file.name
+        stem = path.name.partition(".json")[0]
+        guesses = {"domain": guess_domain(found), "agent": stem, "user": "unknown"}
+        for factor, guess in guesses.items():
             if factor not in labels:
                 if guess is None:
                     raise InputError("does not name its domain. Give it with --domain.")
                 labels[factor] = guess
-                self.notes.append(
-                    f"{found.file.name}: names no {factor}, so it is {guess!r}. See --{factor}."
-                )
+                self.notes.append(f"{path}: names no {factor}, so it is {guess!r}. See --{factor}.")
         if found.settings and not found.ours:
-            settings, models = found.settings, found.settings.models
-            params = {k: v for k, v in models["agent"].params.items() if k not in _REASONING}
-            place = f"{labels['domain']} {labels.get('mode')} {labels.get('reasoning')}"
-            limits = [settings.max_steps, settings.max_errors, settings.scaffold, settings.options]
-            for factor, scope, own in (
-                ("agent", place, [params, limits]),
-                ("user", "", models.get("user")),
-            ):
-                seen = self._settings_seen[labels[factor], f"{factor} {scope}"]
-                if own not in seen:
-                    seen.append(own)
-                if number := seen.index(own):
-                    labels[factor] += f" #{number + 1}"
-                    self.notes.append(
-                        f"{found.file.name}: its {factor} has other settings than an earlier "
-                        f"file's, and is labelled {labels[factor]!r}."
-                    )
+            self._number_variants(labels, found.settings, path)
         return Cell(*(labels.get(factor, DEFAULTS.get(factor, "default")) for factor in FACTORS))
+
+    def _number_variants(self, labels: dict[str, str], settings: CellSettings, path: Path) -> None:
+        """Add " #2", and so on, to a label that an earlier file used with other settings."""
+        params = {k: v for k, v in settings.models["agent"].params.items() if k not in _REASONING}
+        place = f"{labels['domain']} {labels.get('mode')} {labels.get('reasoning')}"
+        limits = [settings.max_steps, settings.max_errors, settings.scaffold, settings.options]
+        parties = [("agent", place, [params, limits]), ("user", "", settings.models.get("user"))]
+        for factor, scope, own in parties:
+            seen = self._settings_seen[labels[factor], f"{factor} {scope}"]
+            if own not in seen:
+                seen.append(own)
+            if number := seen.index(own):
+                labels[factor] += f" #{number + 1}"
+                self.notes.append(
+                    f"{path}: its {factor} has other settings than an earlier file's, and is "
+                    f"labelled {labels[factor]!r}."
+                )
 
     def _add_tasks(self, found: Survey, cell: Cell) -> None:
         changed = 0
@@ -178,11 +178,8 @@ class FileMerger:
         manifest.plan_tasks(self.tasks)
         for found, cell, _ in self.files:
             commit = found.file.header.get("info", {}).get("git_commit")
-            source = found.ours.get("source") or {
-                "family": found.family,
-                "name": found.family,
-                "commit": commit,
-            }
+            upstream = {"family": found.family, "name": found.family, "commit": commit}
+            source = found.ours.get("source") or upstream
             manifest.sources.setdefault(cell.benchmark, Source(**source))
             manifest.standins = sorted({*manifest.standins, *found.ours.get("standins", [])})
         plan = [
@@ -193,7 +190,7 @@ class FileMerger:
         with RunWriter(folder) as writer:
             writer.upgrade(manifest)
             for number, (found, _, _) in enumerate(self.files):
-                with _naming(found.file.name):
+                with _file_errors(found.file.name):
                     records = self._records(number)
                     while batch := list(itertools.islice(records, BATCH)):
                         writer.add_records(batch)
@@ -223,7 +220,7 @@ class FileMerger:
             stored = self.tasks[cell.benchmark, cell.domain, entry.task_id].definition
             imported: Json = {"header": header}
             if task and not found.ours and task.definition != json.loads(stored or "null"):
-                imported["task"] = task.definition  # another file's version stands in tasks.parquet
+                imported["task"] = task.definition  # tasks.parquet has another file's version
             record = read_attempt(simulation, key, imported, task)
             if isinstance(record, EpisodeRecord):
                 record.prompts = PromptIds(policy if found.family == "tau1" else None, policy)

@@ -1,4 +1,4 @@
-"""A first pass over a result file: what ran, on which tasks, and which trials it holds."""
+"""Makes a first pass over a result file, to learn what ran, on which tasks, in which trials."""
 
 import json
 from collections import Counter
@@ -18,23 +18,23 @@ from tausweep.job.modes import NO_USER, SOLO_MODE, has_user
 from tausweep.store.records import digest
 
 _DOMAINS = ("airline", "retail", "telecom")
-# Arguments that say how a model was reached, and not what it was asked.
-_PLUMBING = ("api_base", "base_url", "num_retries", "timeout", "seed", "custom_llm_provider")
+# These arguments say how a model was reached, and not what it was asked.
+_TRANSPORT_ARGS = ("api_base", "base_url", "num_retries", "timeout", "seed", "custom_llm_provider")
 _SECRET = ("api_key", "authorization", "x-api-key", "api-key", "aws_secret_access_key")
 
 
 class Entry(NamedTuple):
-    """One simulation of a file."""
+    """The identity of one simulation in a file, and whether it was graded."""
 
     task_id: str
     trial: int
-    content: str  # a digest, by which a copy is known
+    content: str  # a digest, which identifies a copy
     graded: bool
 
 
 @dataclass
 class Survey:
-    """What the first pass found in one file."""
+    """The facts that the first pass found in one file."""
 
     file: ResultFile
     family: str = "tau2"
@@ -44,11 +44,11 @@ class Survey:
     labels: dict[str, str] = field(default_factory=dict)  # those that the file gives
     settings: CellSettings | None = None
     policy: str | None = None
-    ours: Json = field(default_factory=dict)  # what an export of ours added
+    ours: Json = field(default_factory=dict)  # what a tausweep export added
 
 
 def survey(file: ResultFile) -> Survey:
-    found, seen, spoken_to = Survey(file), Counter[str](), False
+    found, seen, has_user_turns = Survey(file), Counter[str](), False
     for simulation in file.simulations():
         task_id, original = str(simulation["task_id"]), is_original(simulation)
         if not original and "termination_reason" not in simulation:
@@ -59,7 +59,7 @@ def survey(file: ResultFile) -> Survey:
         said = [(message["role"], message.get("content")) for message in messages]
         content = digest(json.dumps([simulation.get("id"), said]))
         found.entries.append(Entry(task_id, trial, content, not why_ungraded(simulation)))
-        spoken_to = spoken_to or any(role == "user" for role, _ in said)
+        has_user_turns = has_user_turns or any(role == "user" for role, _ in said)
         found.policy = found.policy or simulation.get("policy")
         found.tasks.setdefault(task_id, None)
         if original:
@@ -73,7 +73,7 @@ def survey(file: ResultFile) -> Survey:
     found.family = found.ours.get("family", found.family)
     if "info" in file.header:
         _read_header(found)
-    elif not spoken_to and any(entry.graded for entry in found.entries):
+    elif not has_user_turns and any(entry.graded for entry in found.entries):
         found.labels = {"mode": SOLO_MODE, "user": NO_USER}
     found.labels |= found.ours.get("labels", {})
     if found.ours.get("made_up_header"):
@@ -82,15 +82,16 @@ def survey(file: ResultFile) -> Survey:
 
 
 def guess_domain(found: Survey) -> str | None:
-    """The domain that the policy's title names."""
+    """Return the domain that the policy's title names, if it names exactly one."""
     title = (found.policy or "")[:80].lower()
     named = [domain for domain in _DOMAINS if domain in title]
     return named[0] if len(named) == 1 else None
 
 
 def _read_header(found: Survey) -> None:
+    """Fill in the tasks, labels and settings from the file's header."""
     header = found.file.header
-    header["info"] = info = _without_keys(header["info"])
+    header["info"] = info = _redact_keys(header["info"])
     agent, user = info["agent_info"], info["user_info"]
     listed = {str(task["id"]): tau2.read_task(task, {}) for task in header.get("tasks") or []}
     found.tasks = {**found.tasks, **listed}
@@ -122,9 +123,8 @@ def _read_header(found: Survey) -> None:
 
 
 def _model(party: Json) -> ModelSettings:
-    params = {
-        k: v for k, v in (party.get("llm_args") or {}).items() if k not in (*_PLUMBING, *_SECRET)
-    }
+    arguments = party.get("llm_args") or {}
+    params = {k: v for k, v in arguments.items() if k not in (*_TRANSPORT_ARGS, *_SECRET)}
     return ModelSettings(party.get("llm"), None, params)
 
 
@@ -134,8 +134,8 @@ def _effort(params: Json) -> str | None:
     return effort or thinking.get("budget_tokens") or thinking.get("type")
 
 
-def _without_keys(value: Any) -> Any:
-    """Upstream writes a key that was passed as an argument into its results."""
+def _redact_keys(value: Any) -> Any:
+    """Redact API keys, which upstream writes into its results if they were passed as arguments."""
     if not isinstance(value, dict):
         return value
-    return {k: "[redacted]" if k.lower() in _SECRET else _without_keys(v) for k, v in value.items()}
+    return {k: "[redacted]" if k.lower() in _SECRET else _redact_keys(v) for k, v in value.items()}
