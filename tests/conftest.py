@@ -32,6 +32,14 @@ def ray():
         yield
 
 
+@pytest.fixture(params=[0, 1], ids=["in-process", "on-ray"])
+def workers(request):
+    """Runs a test on both executors."""
+    if request.param:
+        request.getfixturevalue("ray")
+    return request.param
+
+
 @pytest.fixture
 def provider():
     with Provider() as server:

@@ -1,6 +1,7 @@
 import itertools
 import statistics
 
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from tausweep import InputError, pass_at_k, pass_k
-from tests.support.frames import frame
+from tests.support.frames import drawn, frame
 from tests.support.shared import read_results
 
 
@@ -128,10 +129,17 @@ def test_the_usual_methods_agree_with_scipy():
     outcomes = frame(*[list(map(float, task)) for task in tasks])
     t = stats.ttest_1samp(scores, 0).confidence_interval()
     assert pass_k(outcomes, k=1, method="t").select("low", "high").row(0) == pytest.approx(t)
-    drawn = stats.bootstrap(
+    resampled = stats.bootstrap(
         [scores], statistics.fmean, method="percentile", rng=1, n_resamples=4000
     )
     ours = pass_k(outcomes, k=1, method="bootstrap").select("low", "high").row(0)
-    assert ours == pytest.approx(drawn.confidence_interval, abs=0.006)
+    assert ours == pytest.approx(resampled.confidence_interval, abs=0.006)
     with pytest.raises(InputError, match="population scope"):
         pass_k(outcomes, scope="fixed", method="t")
+
+
+def test_the_bootstrap_does_not_depend_on_the_order_in_which_cells_are_summed():
+    outcomes = drawn(np.full((7, 40), 0.7), 4, ["user", "task_id"])
+    shuffled = (outcomes.sample(fraction=1, shuffle=True, seed=seed) for seed in range(6))
+    found = {pass_k(rows, [], k=2, method="bootstrap")["low"].item() for rows in shuffled}
+    assert len(found) == 1

@@ -133,3 +133,21 @@ def test_a_missing_prerequisite_is_refused_before_any_spend(
     with pytest.raises(InputError, match=said):
         sweep(job(variant))
     assert (provider.seen, list(Path().iterdir())) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        ("No score.", "unusable_tool_reply"),
+        (error(400, "Too long.", "context_length_exceeded"), "context_overflow"),
+    ],
+)
+def test_a_rerankers_fault_in_a_turns_second_call_is_not_the_agents(job, provider, reply, reason):
+    provider.models["mine"] = lambda body: reply
+    own = {"tool_models": {"reranker": provider.model("mine")}}
+    tools = ("get_current_time", {}), ("KB_search", {"query": QUERY})
+    run = sweep(job("bm25_reranker", *tools, benchmark=own))
+    assert run.episodes.collect().is_empty()
+    [failure] = run.failures.collect().to_dicts()
+    assert (failure["reason"], failure["blame"]) == (reason, "tool")
+    assert failure["messages"][-1]["role"] == "tool"

@@ -12,7 +12,7 @@ from tausweep.benchmarks.catalog import read_catalog
 from tausweep.job.load import validate_job
 from tests.support.provider import calls, script
 from tests.support.shared import FIXTURE, source
-from tests.support.sweeps import cli, standin_job, sweep, write_job
+from tests.support.sweeps import cli, command, standin_job, sweep, write_job
 
 
 def task(task_id, *books, facts=()):
@@ -49,14 +49,16 @@ def fork(tmp_path):
     return {"source": str(root), "domains": ["lending"]}
 
 
-def test_several_releases_run_in_one_sweep(fork):
+def test_several_releases_run_in_one_sweep(ray, fork):
     others = {
         "t2": {"source": "installed", "domains": ["mock"]},
         "own": {"source": FIXTURE, "num_tasks": 2},
     }
-    run = sweep(
-        standin_job(benchmarks={"fork": fork, **others}, agents={"o": {"model": "standin/oracle"}})
-    )
+    oracle = {"o": {"model": "standin/oracle"}}
+    job = standin_job(benchmarks={"fork": fork, **others}, agents=oracle)
+    with pytest.raises(tausweep.InputError, match="only one release"):
+        sweep(job, workers=0)
+    run = sweep(job, workers=1)
     assert run.failures.collect().is_empty()
     curve = tausweep.pass_k(run, "benchmark").select("benchmark", "graded").rows()
     assert curve == [("fork", 4), ("own", 2), ("t2", 9)]
@@ -118,6 +120,18 @@ def test_audit_names_the_tasks_and_a_report_leaves_out_the_trivial(fork):
     assert tausweep.pass_k(sweep(job))["estimate"].item() == 0.25
     [report] = json.loads(cli("report", "run", "--skip-trivial", "--json").stdout)["runs"]
     assert [(row["estimate"], row["tasks"]) for row in report["pass_k"]] == [(0, 3)]
+
+
+def test_the_hang_up_rate_leaves_out_trivial_tasks_too(fork, provider):
+    def customer(body):
+        rash = any(f"MARKER-{name}" in body["messages"][0]["content"] for name in ("out", "who"))
+        return script("Help.", "Yes, please. ###STOP###" if rash else "###STOP###")(body)
+
+    provider.models |= {"user": customer, "agent": lambda body: "Shall I go ahead?"}
+    sweep(provider.job(benchmarks={"fork": fork}))
+    for flags, share in [((), 2 / 4), (["--skip-trivial"], 1 / 3)]:
+        [report] = json.loads(command("report", "run", "--json", *flags).stdout)["runs"]
+        assert report["confirmed_and_hung_up"] == [{"user": "u", "share": pytest.approx(share)}]
 
 
 @pytest.mark.parametrize("variable", ["installed", "TAU_CHECKOUT"])

@@ -14,7 +14,7 @@ import tausweep
 from tausweep.benchmarks.sources import open_source
 from tests.support.ports import free_port
 from tests.support.shared import ROOT, source
-from tests.support.sweeps import COMMAND, cli, standin_job, sweep, write_job
+from tests.support.sweeps import COMMAND, cli, command, standin_job, sweep, write_job
 
 
 @pytest.mark.parametrize(
@@ -169,3 +169,23 @@ def test_an_address_with_no_cluster_is_tried_once():
     done = cli("run", write_job(standin_job()), "--address", address, env=os.environ | variables)
     assert (done.returncode, done.stderr.count("Failed to get cluster ID")) == (3, 1)
     assert f"{address}. Check the address" in done.stderr
+
+
+def test_our_own_crash_in_a_sources_process_exits_4_with_a_traceback_file(
+    monkeypatch,
+):
+    Path("study").mkdir()
+    Path("study/.env").write_text("MINE=hunter2-0123456789")
+    shutil.copy(ROOT / "tests/store/resumable/study/lab.py", "study")
+    Path("sitecustomize.py").write_text(
+        "import tausweep.benchmarks.kit.host as ours\n"
+        "ours.Kit.domains = lambda self: {}['hunter2-0123456789']"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    monkeypatch.setattr("tempfile.tempdir", str(Path.cwd()))
+    job = write_job(standin_job(benchmarks={"b": {"source": "lab:Lamps"}}), "study/job.yaml")
+    done = command("run", job, "-o", "run", may_crash=True)
+    assert (done.returncode, done.stderr.count("\n"), Path("run").exists()) == (4, 1, False)
+    traceback = Path(done.stderr.split()[-1]).read_text()
+    assert "KeyError: '[redacted]'" in traceback
+    assert "catalog.py" in traceback

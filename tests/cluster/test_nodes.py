@@ -61,7 +61,7 @@ def test_nodes_come_and_go_and_share_nothing_with_the_driver(ray, tmp_path):
         return server.job(benchmarks, trials=6, **fields)
 
     with replaying("results/airline_gpt-5.4.json.gz") as server:
-        clean = sweep(job_for(server), "clean")
+        clean = sweep(job_for(server), "clean", workers=2)
     with Cluster() as cluster, replaying("results/airline_gpt-5.4.json.gz", latency=0.15) as server:
         job = job_for(server, max_concurrency=12)
         job["agents"]["a"]["plugin"] = "witness:Witness"

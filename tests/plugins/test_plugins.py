@@ -58,7 +58,7 @@ def save(name, code):
     Path(name).write_text(textwrap.dedent(code))
 
 
-def test_a_fault_in_a_plug_in_spoils_no_other_episode():
+def test_a_fault_in_a_plug_in_spoils_no_other_episode(workers):
     save(
         "faulty.py",
         """
@@ -91,7 +91,9 @@ def test_a_fault_in_a_plug_in_spoils_no_other_episode():
         how: oracle | {"plugin": "faulty:Agent", "options": {"how": how}}
         for how in (*said, "sound")
     }
-    run = sweep(standin_job(agents=agents | {"plain": oracle}, timeouts={"call": 3}))
+    run = sweep(
+        standin_job(agents=agents | {"plain": oracle}, timeouts={"call": 3}), workers=workers
+    )
     graded = (
         run.episodes.group_by("agent")
         .agg(pl.sum("reward"), pl.col("messages").sort_by("task_id"))
@@ -105,6 +107,7 @@ def test_a_fault_in_a_plug_in_spoils_no_other_episode():
     for agent, detail in failures.select("agent", "detail").rows():
         assert detail.startswith("Traceback") and said[agent] in detail
     assert 'faulty.py", line 13, in reply' in failures.filter(agent="raises")["detail"][0]
+    assert set(failures["blame"]) == {"agent"}
     assert run.spend.filter(agent="raises", role="agent").collect().height == 4
 
 
@@ -126,12 +129,12 @@ VOTER = """
 """
 
 
-def test_files_travel_calls_are_cached_and_an_outage_is_never_graded(provider):
+def test_files_travel_calls_are_cached_and_an_outage_is_never_graded(workers, provider):
     save("voter.py", VOTER)
     save("tools/counting.py", "from statistics import mode as most_common")
     save("hint.txt", "Be brief.")
     save("notes.txt", "Not named by the code.")
-    save(".env", "SOME_API_KEY=sk-never-in-a-parcel")
+    save(".env", "SOME_API_KEY=sk-never-in-a-bundle")
     job = provider.job(
         agents={"a": provider.model("agent", plugin="voter:Voter", revision="1")},
         attempts=1,
@@ -139,11 +142,11 @@ def test_files_travel_calls_are_cached_and_an_outage_is_never_graded(provider):
     )
     job["users"]["u"]["revision"] = "1"
     working, provider.models["agent"] = provider.models["agent"], lambda _: error(503, "Down.")
-    run = sweep(job)
+    run = sweep(job, workers=workers)
     assert (run.episodes.collect().height, set(run.failures.collect()["reason"])) == (0, {"outage"})
 
     provider.models["agent"], provider.seen[:] = working, []
-    run = sweep(job)
+    run = sweep(job, workers=workers)
     assert [(b["top_p"], b["messages"][-1]["content"]) for b in provider.bodies("agent")] == [
         (0.5, "Be brief.")
     ] * 3
@@ -282,3 +285,31 @@ def test_scaffolds_share_a_run_resume_and_keep_their_meaning():
     job["agents"]["plain"] = oracle | {"policy": False}
     with pytest.raises(tausweep.InputError, match=r"agents\.plain\.policy"):
         sweep(job)
+
+
+@pytest.mark.parametrize("empty", ["''", "' '", "{}", "{'content': None, 'tool_calls': []}"])
+def test_an_empty_reply_is_the_same_failure_as_a_models(provider, empty):
+    save("mute.py", f"class Mute:\n    def reply(self, turn): return {empty}")
+    provider.models["agent"] = lambda body: ""
+    agents = {"model": provider.model("agent"), "own": provider.model("x", plugin="mute:Mute")}
+    run = sweep(provider.job(agents=agents))
+    assert (
+        run.episodes.select("termination_reason", "reward").collect().rows()
+        == [("agent_error", 0)] * 2
+    )
+    silent = sweep(provider.job(users={"u": {"plugin": "mute:Mute"}}), "user").failures
+    assert silent.select("reason", "blame").collect().rows() == [
+        ("unusable_user_reply", "simulator")
+    ]
+
+
+def test_a_plug_in_that_passes_on_its_models_empty_reply_or_overflow_fails_too(provider):
+    save("relay.py", "class Relay:\n    def reply(self, turn): return turn.model(turn.messages)")
+    provider.models["empty"] = lambda body: ""
+    provider.models["full"] = lambda body: error(400, "Too long.", "context_length_exceeded")
+    agents = {name: provider.model(name, plugin="relay:Relay") for name in ("empty", "full")}
+    rows = sweep(provider.job(agents=agents)).episodes.select("agent", "termination_reason")
+    assert dict(rows.collect().rows()) == {
+        "empty": "agent_error",
+        "full": "context_window_exceeded",
+    }

@@ -7,8 +7,6 @@ import sys
 import threading
 from pathlib import Path
 
-import pytest
-
 import tausweep
 from tausweep.analysis.status import status_of
 from tests.support.ports import wait_until
@@ -55,10 +53,7 @@ def test_a_debugger_stops_in_the_plug_ins_own_file_and_ray_is_never_imported():
     assert "(Pdb) 43" in done.stdout
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_plug_in_sees_the_jobs_variables_and_the_caller_keeps_none(request, workers):
-    if workers:
-        request.getfixturevalue("ray")
+def test_a_plug_in_sees_the_jobs_variables_and_the_caller_keeps_none(workers):
     Path(".env").write_text("LAB_SETTING=beside-the-job")
     before = dict(os.environ)
     run = sweep(job_with("return os.environ['LAB_SETTING']"), workers=workers)
@@ -66,7 +61,7 @@ def test_a_plug_in_sees_the_jobs_variables_and_the_caller_keeps_none(request, wo
 
 
 def test_ctrl_c_gets_through_a_plug_in_that_blocks():
-    job = write_job(job_with("open('begun', 'w').close()", "time.sleep(600)"))
+    job = write_job(job_with("open('begun', 'w').close()", "time.sleep(100)") | {"trials": 3})
     arguments = [*COMMAND, "run", job, "-o", "run", "--workers", "0"]
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as driver:
         wait_until(Path("begun").exists, driver)
@@ -74,7 +69,8 @@ def test_ctrl_c_gets_through_a_plug_in_that_blocks():
         errors = driver.communicate(timeout=60)[1]
     assert (driver.returncode, "Traceback" in errors) == (3, False), errors
     status = status_of(tausweep.load("run"))
-    assert (status.missing_by_reason, status.calls) == ({"interrupted": 1}, 1)
+    assert status.missing_by_reason == {"interrupted": 3}
+    assert status.calls >= 1
 
 
 def test_what_one_process_cannot_do_is_refused():

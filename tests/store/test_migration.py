@@ -43,8 +43,10 @@ def stored(name, folder="run"):
 
 
 def tables(run):
+    """Return each table's rows as text. A label gains its `input_hash` when it is next checked."""
     names = ("episodes", "failures", "spend", "review", "tasks")
-    return {n: sorted(map(str, getattr(run, n).collect().rows())) for n in names}
+    frames = {name: getattr(run, name).select(pl.exclude("input_hash")) for name in names}
+    return {name: sorted(map(str, frame.collect().rows())) for name, frame in frames.items()}
 
 
 def files(folder="run"):
@@ -143,6 +145,7 @@ GAINS = [
     ("job/cells.py", "    reasoning: str\n", '    reasoning: str\n    channel: str = "text"\n'),
     ("store/schema.py", '("flags", ', '("turns", pa.int64()), ("flags", '),
     ("store/schema.py", '("call", pa.int64()),', '("call", pa.int64()), ("audio", _TEXT),'),
+    ("episode/transcript.py", "    call: int", "    audio: str | None = None\n    call: int"),
     ("store/schema.py", "PARTED = {", 'PARTED = {"ticks": pa.schema(_TRIAL), '),
     ("store/schema.py", f"VERSION = {FORMAT_VERSION}", f"VERSION = {FORMAT_VERSION + 1}"),
     ("store/migrations.py", "{1: ", f"{{{FORMAT_VERSION}: dict, 1: "),

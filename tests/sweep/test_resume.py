@@ -2,6 +2,8 @@
 
 import asyncio
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import pytest
 import tausweep
 from tausweep.analysis.status import status_of
 from tausweep.store.lock import hold
+from tests.support.provider import error, script
 from tests.support.sweeps import outcomes, standin_job, sweep
 
 
@@ -138,3 +141,53 @@ def test_concurrency_changes_no_transcript(ray):
     assert outcomes(one) == outcomes(many)
     shutil.move("one", "a [moved] run*")
     assert outcomes(tausweep.load("a [moved] run*")) == outcomes(many)
+
+
+@pytest.mark.parametrize("place", ["model", "reasoning", "plug-in"])
+def test_other_headers_are_sent_and_pay_for_no_reply_twice(provider, place):
+    Path("mine.py").write_text(
+        "import os\nclass Mine:\n    def reply(self, turn):\n"
+        "        return turn.model(turn.messages, extra_headers={'x-team': os.environ['TEAM']})"
+    )
+
+    def job(team, trials):
+        params = {"extra_headers": {"x-team": team}}
+        Path(".env").write_text(f"TEAM={team}")
+        changes = {
+            "model": {"agents": {"a": provider.model("agent", params=params)}},
+            "reasoning": {"reasoning": {"low": params}},
+            "plug-in": {"agents": {"a": provider.model("agent", plugin="mine:Mine")}},
+        }
+        return provider.job(trials=trials, attempts=1, **changes[place])
+
+    sweep(job("one", 1))
+    working = provider.models["user"]
+    provider.models["user"] = script("My internet is down.", error(400, "No."))
+    assert status_of(sweep(job("one", 2))).missing == 1
+    provider.models["user"] = working
+    assert status_of(sweep(job("two", 3))).missing == 0
+    sent = [seen.headers["x-team"] for seen in provider.seen if seen.body["model"] == "agent"]
+    assert sent == ["one", "one", "two"]
+
+
+def test_a_run_sees_what_another_adds_to_a_shared_cache_while_it_goes(provider, monkeypatch):
+    monkeypatch.setattr("tausweep.runtime.backlog.REFRESH_EVERY", 0)
+    models = {role + "s": {"m": provider.model(role, revision="1")} for role in ("agent", "user")}
+    job = provider.job(cache="cache", trials=5, max_concurrency=1, **models)
+    job["benchmarks"] = {"b": {"source": "builtin", "num_tasks": 1}}
+    waiting, other_is_done = threading.Event(), threading.Event()
+
+    def hold_the_first_call(body):
+        if not waiting.is_set():
+            waiting.set()
+            other_is_done.wait(60)
+        return "Hello."
+
+    provider.models["agent"] = hold_the_first_call
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(sweep, job, "slow")
+        assert waiting.wait(60)
+        fast = sweep(job, "fast")
+        other_is_done.set()
+    assert outcomes(slow.result()) == outcomes(fast)
+    assert slow.result().spend.collect()["trial"].to_list() == [0] * 3  # the one that it had begun

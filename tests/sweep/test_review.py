@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 from pathlib import Path
 
 import polars as pl
@@ -76,3 +78,34 @@ def test_the_jobs_reviewer_follows_a_run_and_keeps_its_budget():
     stopped = sweep(job | {"budget_usd": budget, "reviewer": dear}, "dear")
     assert 0 < stopped.review.collect().height < 20
     assert tausweep.spend(stopped, [])["cost_usd"].item() <= 1.02 * budget
+
+
+def test_labelled_episodes_are_not_paid_for_again_without_the_cache(run, provider):
+    provider.models["critic"] = labels
+    tausweep.review(run, provider.model("critic", sample=3))
+    shutil.rmtree("run/cache")
+    tausweep.review(run, provider.model("critic"))
+    assert len(provider.seen) == 8
+    shutil.rmtree("run/cache")
+    rates = tausweep.review(run, provider.model("critic", params={"extra_headers": {"x": "y"}}))
+    assert (len(provider.seen), rates["reviewed"].max()) == (8, 8)
+    tausweep.review(run, provider.model("critic", params={"temperature": 1}))
+    assert (len(provider.seen), run.review.collect().height) == (16, 8)
+
+
+@pytest.mark.parametrize("transport", ["direct", "litellm"])
+def test_each_folder_has_its_own_keys_and_none_is_left_behind(
+    run, provider, monkeypatch, transport
+):
+    provider.models["critic"] = labels
+    before, run = dict(os.environ), tausweep.load(run.path.resolve())
+    Path(".env").write_text("OPENAI_API_KEY=the-first-key")
+    tausweep.review(run, provider.model("critic", transport=transport))
+    assert dict(os.environ) == before
+    Path("second").mkdir()
+    monkeypatch.chdir("second")
+    Path(".env").write_text("OPENAI_API_KEY=the-second-key")
+    sweep(provider.job(agents={"a": provider.model("agent", transport=transport)}))
+    keys = [seen.headers["authorization"] for seen in provider.seen]
+    assert keys == ["Bearer the-first-key"] * 8 + ["Bearer the-second-key"] * 3
+    assert dict(os.environ) == before

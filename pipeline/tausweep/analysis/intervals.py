@@ -87,7 +87,8 @@ def _bootstrap(strata: list[list[float]]) -> tuple[float | None, float | None]:
     if min(map(len, strata)) < 2:
         return None, None
     draws, means = np.random.default_rng(0), np.zeros(RESAMPLES)
-    for scores in sorted(map(sorted, strata)):
+    # Rounded, since equal scores that were summed in another order differ in their last bit.
+    for scores in sorted(sorted(np.round(scores, 12)) for scores in strata):
         values, times = np.unique(scores, return_counts=True)
         resampled = draws.multinomial(len(scores), times / len(scores), RESAMPLES)
         means += resampled @ values / len(scores)

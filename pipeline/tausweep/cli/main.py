@@ -1,5 +1,6 @@
 """Starts the CLI. A command imports what it needs when it runs, so that --help is instant."""
 
+import contextlib
 import importlib.metadata
 import io
 import logging
@@ -7,6 +8,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -101,9 +103,12 @@ def main() -> None:
 
 def _save_traceback() -> str:
     """Write the current exception to a file that only its owner can read, without any key."""
-    from tausweep.models.keys import Redactor
+    from tausweep.models.keys import Redactor, find_variables
 
     text = Redactor(callers_variables(), [])(traceback.format_exc())
+    for folder in {Path(), *(Path(argument).parent for argument in sys.argv[1:])}:
+        with contextlib.suppress(InputError, OSError):  # any value in a .env file may be a key
+            text = Redactor(variables := find_variables([folder], []), variables)(text)
     with tempfile.NamedTemporaryFile(prefix="tausweep-crash-", suffix=".txt", delete=False) as file:
         file.write(text.encode(errors="replace"))
     return file.name

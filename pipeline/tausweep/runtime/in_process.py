@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import signal
+import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +13,7 @@ import uvloop
 
 from tausweep.plugins.loader import temporary_imports
 from tausweep.runtime.executor import Executor, WorkerHandle
-from tausweep.runtime.messages import WorkerUpdate
+from tausweep.runtime.messages import WorkerCommand, WorkerUpdate
 from tausweep.runtime.work import Workload
 from tausweep.runtime.worker import WorkerLoop
 from tausweep.variables import temporary_variables
@@ -29,20 +31,29 @@ class InProcessExecutor(Executor):
         self._loops: dict[WorkerHandle, WorkerLoop] = {}
         self._collecting: dict[WorkerHandle, asyncio.Task[WorkerUpdate]] = {}
         self._entered_at: float | None = None
+        self._timer: threading.Timer | None = None
 
     def exchange(self, timeout: float) -> Iterator[tuple[WorkerHandle, WorkerUpdate | str]]:
-        self._entered_at = time.monotonic() if self.workers else None
-        with contextlib.suppress(KeyboardInterrupt):  # from `interrupt`, once it has ended a unit
-            self._run(self._advance(timeout))
+        self._entered_at = time.monotonic()
+        self._run(self._advance(timeout))
         self._entered_at = None
+        if self._timer:
+            self._timer.cancel()
         for worker in [worker for worker, task in self._collecting.items() if task.done()]:
             yield worker, self._collecting.pop(worker).result()
 
     def interrupt(self) -> None:
         """Break out of a plug-in or a tool that holds up the loop, and so the scheduler too."""
         if self._entered_at and time.monotonic() - self._entered_at > BLOCKED_AFTER:
-            self._entered_at = None
-            raise KeyboardInterrupt
+            blocking = asyncio.current_task(self._runner.get_loop())
+            if any(blocking in loop.running for loop in self._loops.values()):
+                for loop in self._loops.values():  # the next unit might block in the same way
+                    loop.deliver(WorkerCommand(abandon=True))
+                raise asyncio.CancelledError
+        elif self._entered_at and not self._timer:  # it is too soon to tell, so look again
+            again = (threading.get_ident(), signal.SIGINT)
+            self._timer = threading.Timer(BLOCKED_AFTER, signal.pthread_kill, again)
+            self._timer.start()
 
     async def _advance(self, timeout: float) -> None:
         for source in self._sources if not self.workers else ():
