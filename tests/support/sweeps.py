@@ -7,6 +7,7 @@ import json
 import logging
 import subprocess
 import sys
+import time
 from collections import defaultdict
 from pathlib import Path
 from unittest import mock
@@ -17,6 +18,7 @@ import pyarrow as pa
 import tausweep
 from tausweep.cli.main import main
 from tausweep.job.load import validate_job
+from tausweep.models.limiter import Limiter
 from tausweep.operations.planning import plan_job
 from tausweep.runtime.due import DueTrials
 from tausweep.runtime.messages import Assignment, WorkerCommand
@@ -102,10 +104,15 @@ def play(job, cached=()):
 
 async def _play(plan, assignments):
     worker, rows = WorkerLoop(plan), defaultdict(list)
+    limiter = Limiter(plan.gateway.limits, plan.gateway.endpoints)
     await worker.start(plan.cells[0].source, None)
-    worker.deliver(WorkerCommand(assignments))
+    worker.deliver(WorkerCommand(assignments, paced=limiter.paced(time.monotonic())))
     while worker.running:
-        for table, data in (await worker.collect()).tables.items():
+        update, now = await worker.collect(), time.monotonic()
+        for table, data in update.tables.items():
             rows[table] += pa.ipc.read_record_batch(data, TABLES[table]).to_pylist()
+        limiter.receive(0, update.permits, now)
+        grants = limiter.grant(now).get(0, [])
+        worker.deliver(WorkerCommand(grants=grants, paced=limiter.paced(now)))
     await worker.gateway.close()
     return rows
