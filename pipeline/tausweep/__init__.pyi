@@ -1,49 +1,24 @@
-from .analysis.causes import failure_causes, task_rates
-from .analysis.contrasts import compare
-from .analysis.costs import costs, frontier
-from .analysis.modes import failure_split
-from .analysis.passk import pass_at_k, pass_k
-from .analysis.precision import precision
-from .analysis.ranking import rank_agreement
-from .analysis.spend import spend
-from .analysis.variance import variance
-from .errors import InputError
-from .job.schema import Job
-from .operations.forecast import plan
-from .operations.review import review
-from .operations.run import run
-from .report.plots import (
-    plot_effects,
-    plot_frontier,
-    plot_pass_k,
-    plot_tasks,
-    plot_variance,
-)
-from .store.run import Run, load
-
-__all__ = [
-    "InputError",
-    "Job",
-    "Run",
-    "compare",
-    "costs",
-    "failure_causes",
-    "failure_split",
-    "frontier",
-    "load",
-    "pass_at_k",
-    "pass_k",
-    "plan",
-    "plot_effects",
-    "plot_frontier",
-    "plot_pass_k",
-    "plot_tasks",
-    "plot_variance",
-    "precision",
-    "rank_agreement",
-    "review",
-    "run",
-    "spend",
-    "task_rates",
-    "variance",
-]
+from .analysis.causes import failure_causes as failure_causes
+from .analysis.causes import task_rates as task_rates
+from .analysis.contrasts import compare as compare
+from .analysis.costs import costs as costs
+from .analysis.costs import frontier as frontier
+from .analysis.modes import failure_split as failure_split
+from .analysis.passk import pass_at_k as pass_at_k
+from .analysis.passk import pass_k as pass_k
+from .analysis.precision import precision as precision
+from .analysis.ranking import rank_agreement as rank_agreement
+from .analysis.spend import spend as spend
+from .analysis.variance import variance as variance
+from .errors import InputError as InputError
+from .job.schema import Job as Job
+from .operations.forecast import plan as plan
+from .operations.review import review as review
+from .operations.run import run as run
+from .report.plots import plot_effects as plot_effects
+from .report.plots import plot_frontier as plot_frontier
+from .report.plots import plot_pass_k as plot_pass_k
+from .report.plots import plot_tasks as plot_tasks
+from .report.plots import plot_variance as plot_variance
+from .store.run import Run as Run
+from .store.run import load as load

@@ -56,10 +56,10 @@ def size_of(folder):
     return sum(file.stat().st_size for file in Path(folder).rglob("*") if file.is_file())
 
 
-def ours(job):
+def ours(job, program=COMMAND):
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "run")
-        command = [*COMMAND, "run", write_job(job, Path(scratch, "job.yaml")), "-o", output]
+        command = [*program, "run", write_job(job, Path(scratch, "job.yaml")), "-o", output]
         usage = measure([*command, "--metrics-port", free_port()])
         assert usage.status == 0
         run = tausweep.load(output)
@@ -128,7 +128,7 @@ def one_round(server, peer, concurrency, domain, logs):
     cheap, bare = cost("direct", direct.get), cost("floor", lambda n: floor(server, logs[n], n))
     ratios = {"upstream / direct": dear / cheap, "direct / floor": cheap / bare}
     if domain == "airline":
-        coordinator(*direct.values())
+        driver_load(*direct.values())
         through = cost("litellm", lambda n: ours(job_for(server, domain, n, "litellm", trials=4)))
         ratios["upstream / litellm"] = dear / through
     return ratios
@@ -146,7 +146,7 @@ def floor(server, log, tasks):
     return Played(tasks * TRIALS, usage, 0)
 
 
-def coordinator(small, large):
+def driver_load(small, large):
     parts = {
         name: each(small, large, lambda p, n=name: p.usage.by_process[n])
         for name in large.usage.by_process
@@ -157,7 +157,7 @@ def coordinator(small, large):
     )
     calls, workers = each(small, large, lambda p: p.calls), parts["ray::Worker"]
     print(
-        f"  coordinator: {calls / parts['driver']:,.0f} calls a CPU second, "
+        f"  driver: {calls / parts['driver']:,.0f} calls a CPU second, "
         f"at {calls:.1f} an episode. "
         f"It feeds {workers / parts['driver']:.0f} busy worker cores"
     )

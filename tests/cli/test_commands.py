@@ -189,3 +189,16 @@ def test_our_own_crash_in_a_sources_process_exits_4_with_a_traceback_file(
     traceback = Path(done.stderr.split()[-1]).read_text()
     assert "KeyError: '[redacted]'" in traceback
     assert "catalog.py" in traceback
+
+
+def test_a_ray_of_our_own_leaves_nothing_in_the_callers_environment():
+    code = """
+import os, polars, tausweep
+before = dict(os.environ)
+tausweep.run("job.yaml", workers=1)
+assert dict(os.environ) == before, before.items() ^ os.environ.items()
+"""
+    write_job(standin_job(benchmarks={"b": {"source": "builtin", "num_tasks": 1}}))
+    bare = {name: os.environ[name] for name in ("PATH", "HOME")}
+    done = subprocess.run([sys.executable, "-c", code], env=bare, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

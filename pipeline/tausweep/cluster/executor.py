@@ -99,11 +99,8 @@ class RayExecutor(Executor):
                 yield self._lose(worker, f"no answer for {allowed:g} s")
 
     def quarantine(self, source: str) -> WorkerHandle | None:
-        return (
-            self._start(WorkerHandle(source, quarantined=True), self._nodes)
-            if self._nodes
-            else None
-        )
+        worker = WorkerHandle(source, quarantined=True)
+        return self._start(worker, self._nodes) if self._nodes else None
 
     def stop(self, worker: WorkerHandle) -> None:
         super().stop(worker)
@@ -117,9 +114,8 @@ class RayExecutor(Executor):
         """Start workers on the nodes that have joined, and in place of those that were lost."""
         failed, had_none = self._failed_starts, self._nodes == {}
         self._looked_at = time.monotonic()
-        self._nodes = {
-            n: cpus for n, cpus in _living_nodes().items() if cpus and failed[n] < FAILED_STARTS
-        }
+        living = _living_nodes().items()
+        self._nodes = {node: cpus for node, cpus in living if cpus and failed[node] < FAILED_STARTS}
         if not self._nodes:
             if not had_none:
                 log.warning("No node of the cluster has a CPU. Waiting for one to join.")

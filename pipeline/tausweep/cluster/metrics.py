@@ -1,7 +1,6 @@
 """One Prometheus endpoint for the whole sweep. Its labels are roles, models and outcomes."""
 
 import contextlib
-import itertools
 import threading
 import time
 from collections.abc import Iterator
@@ -42,8 +41,8 @@ class SweepCollector(Collector):
             for kind in Usage._fields:
                 tokens.add_metric([*labels, kind.removesuffix("_tokens")], usage[kind])
         yield from (episodes, calls, spend, tokens)
-        yield _histogram("call_latency", "Of paid calls.", by, stats.latency)
-        yield _histogram("limiter_wait", "Of requests that were paced.", ["model"], stats.waits)
+        yield _histogram("call_latency", "How long paid calls took.", by, stats.latency)
+        yield _histogram("limiter_wait", "How long paced requests waited.", ["model"], stats.waits)
         yield CounterMetricFamily("tausweep_retries", "Requests repeated.", stats.retries)
         yield CounterMetricFamily("tausweep_cache_hits", "Calls replayed.", stats.replayed)
         gauges = {
@@ -72,9 +71,7 @@ def _histogram(name: str, meaning: str, by: list[str], series: Durations) -> Met
     family = HistogramMetricFamily(f"tausweep_{name}_seconds", meaning, labels=by)
     for labels, (counts, total) in list(series.held.items()):
         edges = [*map(str, BUCKETS), "+Inf"]
-        family.add_metric(
-            labels, list(zip(edges, itertools.accumulate(counts), strict=True)), total
-        )
+        family.add_metric(labels, list(zip(edges, counts.cumsum(), strict=True)), total)
     return family
 
 

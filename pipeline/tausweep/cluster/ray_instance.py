@@ -24,6 +24,7 @@ _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listens on loopback only
     "RAY_worker_niceness": "0",  # at Ray's low priority, any busy program bunches paced calls
 }
+_SET_BY_RAY = ("PYTHONBREAKPOINT", "RAY_CLIENT_MODE")  # and left set when it is shut down
 
 
 def in_ray_job() -> bool:
@@ -41,7 +42,8 @@ def ray_running(cpus: int, address: str | None = None) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    with tempfile.TemporaryDirectory(prefix="tausweep-") as home:
+    own = {name: os.environ.get(name, "") for name in _SET_BY_RAY}
+    with tempfile.TemporaryDirectory(prefix="tausweep-") as home, temporary_variables(own):
         # A head asks the cloud metadata addresses where it is, unless its home has this file.
         # The user's home is left alone, and each worker takes it back when it starts.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")

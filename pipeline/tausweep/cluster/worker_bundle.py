@@ -19,9 +19,8 @@ def worker_bundle(plan: Plan, source: str, remote: bool) -> tuple[str, dict[str,
     if remote:
         own = Path(__file__).parents[1]
         bundles.append((Path("site"), FileBundle.of(own.parent, files_under(own))))
-        domains = {
-            c.labels.domain.removesuffix("-workflow") for c in plan.cells if c.source == source
-        }
+        cells = (cell for cell in plan.cells if cell.source == source)
+        domains = {cell.labels.domain.removesuffix("-workflow") for cell in cells}
         if source == "installed":
             package = installed_package()
             bundles.append((Path("site"), _source(package.parent, [package.name], domains)))
@@ -39,6 +38,5 @@ def _source(root: Path, folders: Sequence[str], domains: set[str]) -> FileBundle
         kind, *place = rest.split("/")
         return not within or kind == "user_simulator" or (kind == "domains" and place[0] in domains)
 
-    return FileBundle.of(
-        root, filter(is_needed, (f for name in folders for f in files_under(root / name)))
-    )
+    files = (file for name in folders for file in files_under(root / name))
+    return FileBundle.of(root, filter(is_needed, files))

@@ -32,10 +32,8 @@ class EndpointRegistry:
     def add_cell(self, cell: Cell, listing: DomainListing) -> dict[str, int]:
         """Return the numbers of a cell's endpoints, by role or by what a tool uses them for."""
         job, rules, runner = self.job, listing.rules, listing.runners[cell.mode]
-        agent, user = (
-            job.agents[cell.agent],
-            job.users[cell.user] if "user" in runner.roles else None,
-        )
+        agent = job.agents[cell.agent]
+        user = job.users[cell.user] if "user" in runner.roles else None
         effort = agent.reasoning.get(cell.reasoning, job.reasoning[cell.reasoning])
         thinking = agent.model_copy(update={"params": merged(agent.params, effort)})
         # As one of our defaults, it is left out for a provider that cannot require a tool call.
@@ -47,10 +45,8 @@ class EndpointRegistry:
         elif user and user.model:
             simulator = Model.model_validate(user.model_dump(include=set(Model.model_fields)))
             numbers["user"] = self.add(f"users.{cell.user}", "user", simulator, rules)
-        if judged := next(
-            (t for t in listing.prompts[cell.mode] if listing.tasks[t].needs_judge), None
-        ):
-            numbers["judge"] = self._add_judge(f"task {judged} of {cell.domain}", rules)
+        if judged := [t for t in listing.prompts[cell.mode] if listing.tasks[t].needs_judge]:
+            numbers["judge"] = self._add_judge(f"task {judged[0]} of {cell.domain}", rules)
         replaced = job.benchmarks[cell.benchmark].tool_models
         for use, usual in {} if self.rehearse else listing.tool_models.items():
             model = next((m for name, m in replaced.items() if name == use), usual)
@@ -85,13 +81,9 @@ class EndpointRegistry:
         job = self.job
         for endpoint in self.endpoints if job.budget_usd else ():
             check_price(endpoint)
-        for key, model, names in dict.fromkeys(
-            (e.key, e.model, e.left_out) for e in self.endpoints
-        ):
-            if names:
-                log.warning(
-                    "%s: %s cannot take the default %s: left out.", key, model, " or ".join(names)
-                )
+        refused = ((e.key, e.model, " or ".join(e.left_out)) for e in self.endpoints if e.left_out)
+        for key, model, names in dict.fromkeys(refused):
+            log.warning("%s: %s cannot take the default %s: left out.", key, model, names)
         for pattern in job.limits:
             if not self.rehearse and not any(matches(pattern, e.model) for e in self.endpoints):
                 log.warning("limits.%s matches no model of the job.", pattern)

@@ -44,11 +44,8 @@ class RunOptions:
         wanted = [number for number, cell in enumerate(plan.cells) if cell.labels.matches(levels)]
         if not wanted:
             raise InputError("--only: no cell has all these levels. Remove one.")
-        if (
-            in_ray_job()
-            and isinstance(folder, Path)
-            and "runtime_resources" in folder.resolve().parts
-        ):
+        parents = folder.resolve().parts if isinstance(folder, Path) else ()
+        if in_ray_job() and "runtime_resources" in parents:
             raise InputError(
                 f"-o {folder}: lies in the Ray job's working directory, which Ray deletes. Give an "
                 "absolute path on the head node, or an s3:// address."
@@ -76,7 +73,6 @@ class RunOptions:
         with ray_running(max(min(self.workers or cores or 1, most), len(sources)), address):
             from tausweep.cluster.executor import RayExecutor
 
-            with contextlib.closing(
-                RayExecutor(plan, sources, self.workers, most, bool(address))
-            ) as executor:
+            executor = RayExecutor(plan, sources, self.workers, most, bool(address))
+            with contextlib.closing(executor):
                 yield executor

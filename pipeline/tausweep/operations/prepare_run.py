@@ -41,9 +41,7 @@ def prepare_run(plan: Plan, writer: RunWriter) -> Manifest:
     # Cells that the job has dropped keep their plan, so that their missing trials stay in sight.
     planned = plan.frame().drop("cell")
     graded_cells = run.episodes.select(FACTORS).unique().collect()
-    retired = (
-        old["plan"].join(graded_cells, on=FACTORS, how="semi").join(planned, on=FACTORS, how="anti")
-    )
+    retired = old["plan"].join(graded_cells, FACTORS, "semi").join(planned, FACTORS, "anti")
     tables = {
         "plan": pl.concat([planned, retired.select(planned.columns)]),
         "tasks": pl.concat([tasks, old["tasks"]]).unique(TASK, keep="first", maintain_order=True),
@@ -122,31 +120,17 @@ def _describe(plan: Plan) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
             own.append([*place, labels.mode, labels.addendum, *vars(ids).values()])
         frame = pl.DataFrame(own, columns, orient="row")
         prompt_ids.append(frame.join(pl.DataFrame({"agent": list(agents)}), how="cross"))
-    return (
-        pl.DataFrame([vars(TaskRecord.of(*key[:2], task)) for key, task in tasks.items()]),
-        pl.concat(prompt_ids),
-        pl.DataFrame(prompts.rows()),
-    )
+    task_rows = [vars(TaskRecord.of(*key[:2], task)) for key, task in tasks.items()]
+    return pl.DataFrame(task_rows), pl.concat(prompt_ids), pl.DataFrame(prompts.rows())
 
 
 def _check_tasks(run: Run, old: pl.DataFrame, new: pl.DataFrame, prompt_ids: pl.DataFrame) -> None:
     played = run.episodes.select(*_SAME_PROMPTS, *PROMPT_COLUMNS).unique().collect()
     both = old.join(played, on=TASK, how="semi").join(new, on=TASK, suffix="_now")
-    changed = {
-        (benchmark, domain, task_id): "task"
-        for benchmark, domain, task_id, was, now in both.select(
-            *TASK, "definition", "definition_now"
-        ).rows()
-        if json.loads(was) != json.loads(now)
-    }
-    reworded = played.join(prompt_ids, on=_SAME_PROMPTS, how="semi").join(
-        prompt_ids, on=[*_SAME_PROMPTS, *PROMPT_COLUMNS], how="anti", nulls_equal=True
-    )
+    rows = both.select(*TASK, "definition", "definition_now").rows()
+    changed = {tuple(key): "task" for *key, was, now in rows if json.loads(was) != json.loads(now)}
+    still_planned = played.join(prompt_ids, _SAME_PROMPTS, "semi")
+    reworded = still_planned.join(prompt_ids, played.columns, "anti", nulls_equal=True)
     changed = dict.fromkeys(reworded.select(TASK).rows(), "the prompts of task") | changed
-    if changed:
-        refuse(
-            [
-                f"benchmarks.{b}.source ({what} {t} of {d})"
-                for (b, d, t), what in sorted(changed.items())
-            ]
-        )
+    if ordered := sorted(changed.items()):
+        refuse([f"benchmarks.{b}.source ({what} {t} of {d})" for (b, d, t), what in ordered])

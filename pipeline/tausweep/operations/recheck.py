@@ -45,9 +45,7 @@ class Rechecked:
 
 def describe_source(source: str, domains: set[str]) -> Source:
     benchmark = open_source(source)
-    hashes = {
-        name: open_domain(benchmark, name, {}, True).content_hash() for name in sorted(domains)
-    }
+    hashes = {d: open_domain(benchmark, d, {}, True).content_hash() for d in sorted(domains)}
     return Source(**vars(benchmark.release()), content_hash=hashes)
 
 

@@ -149,9 +149,8 @@ class Regrader:
             raise InputError("--source: missing. Give a checkout's path, `installed` or `builtin`.")
         domains = {cell.domain for cell in self.selection.cells if cell.benchmark == label}
         try:
-            described = call_with_source(
-                source, functools.partial(describe_source, source, domains)
-            )
+            describe = functools.partial(describe_source, source, domains)
+            described = call_with_source(source, describe)
         except InputError as error:
             raise InputError(f"--source: {str(error).partition(': ')[2]}") from None
         if (was := self.selection.manifest.sources[label].family) != described.family:
@@ -167,13 +166,9 @@ class Regrader:
         writer.replace("plan", selection.plan.to_arrow())
         self.prompts.texts = selection.prompts | reader_of(made).prompts()
         self.tasks |= {row[:3]: TaskRecord(*row) for row in made.tasks.collect().iter_rows()}
-        done = set(
-            map(TrialKey.of, made.episodes.select(TRIAL_KEY).collect().iter_rows(named=True))
-        )
+        done = set(map(TrialKey.of, made.episodes.select(TRIAL_KEY).collect().to_dicts()))
         if not reader_of(made).parts("failures"):
-            writer.add_records(
-                each for cell in selection.cells for each in selection.failures(cell)
-            )
+            writer.add_records(f for cell in selection.cells for f in selection.failures(cell))
         for label, source in self.sources.items():
             cells = (cell for cell in selection.cells if cell.benchmark == label)
             due = (e for cell in cells for e in selection.episodes(cell) if e.key not in done)
@@ -181,14 +176,8 @@ class Regrader:
                 self._write_chunk(chunk, source, writer)
 
     def _write_chunk(self, chunk: list[EpisodeRecord], source: str, writer: RunWriter) -> None:
-        stored = [
-            Stored(
-                e,
-                s.options if (s := self.selection.settings(e)) else {},
-                self.selection.definition(e),
-            )
-            for e in chunk
-        ]
+        options = (each.options if each else {} for each in map(self.selection.settings, chunk))
+        stored = list(map(Stored, chunk, options, map(self.selection.definition, chunk)))
         found = call_with_source(source, functools.partial(recheck, source, stored, self.fresh))
         outcomes = list(map(self._grade, chunk, found))
         writer.replace("tasks", list(map(vars, self.tasks.values())))

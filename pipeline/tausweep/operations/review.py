@@ -97,13 +97,11 @@ def review_run(
         failed = {k: n for k, n in done.stats.outcomes.items() if k not in ("pass", "fail")}
         said = [f"{missing:,} of {due.chosen.height:,} episodes are not reviewed."]
         said += [f"{count:,}: {reason}." for reason, count in failed.items()]
-        log.warning(
-            " ".join([*said, *(s.message for s in done.stops), "The same command goes on."])
-        )
+        said += [stop.message for stop in done.stops]
+        log.warning("%s The same command goes on.", " ".join(said))
     labels = run.review.filter(reviewer=due.name).collect()
-    return ReviewOutcome(
-        due.chosen.height - missing, missing, label_rates(labels, ["user"], "population")
-    )
+    rates = label_rates(labels, ["user"], "population")
+    return ReviewOutcome(due.chosen.height - missing, missing, rates)
 
 
 class _DueReviews:
@@ -131,9 +129,8 @@ class _DueReviews:
                 calls = {(known.call.role, known.call.model) for known in replies.values()}
                 if ("reviewer", self.endpoint.model) in calls:
                     unhashed.remove(number)
-            yield from (
-                u for u in units if u.id not in unhashed and labelled.get(u.key) != u.input_hash
-            )
+            changed = (unit for unit in units if labelled.get(unit.key) != unit.input_hash)
+            yield from (unit for unit in changed if unit.id not in unhashed)
 
     def _unit(self, episode: EpisodeRecord) -> ReviewWork:
         failed = [

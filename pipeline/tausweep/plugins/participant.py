@@ -114,9 +114,8 @@ class PluginParticipant(Participant):
             raise ValueError("this simulator has no `model` in the job")
         self._count_call(1)
         try:
-            return _ModelMessage(
-                await self.calls.complete(self.role, messages, tools, tool_choice, params=params)
-            )
+            said = await self.calls.complete(self.role, messages, tools, tool_choice, params=params)
+            return _ModelMessage(said)
         except EpisodeFault as fault:
             if fault.blame is not Blame.of(self.role):
                 self.outage = fault

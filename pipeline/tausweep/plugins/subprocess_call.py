@@ -20,12 +20,8 @@ def call_in_subprocess(function: Callable[[], T], packages: Collection[str] = ()
     `packages` names the source's code. A failure there is bad input, and raises InputError. Any
     other failure is tausweep's own, and raises InternalError.
     """
-    done = subprocess.run(
-        [sys.executable, "-P", "-m", __name__],
-        input=pickle.dumps((function, packages)),
-        capture_output=True,
-        check=False,
-    )
+    command = [sys.executable, "-P", "-m", __name__]
+    done = subprocess.run(command, input=pickle.dumps((function, packages)), capture_output=True)
     if done.returncode or not done.stdout:
         said = done.stderr.decode(errors="replace")
         if done.returncode == 1 and "Traceback" in said:  # before any of the source's code ran

@@ -22,10 +22,8 @@ def pack_plugins(job: Job) -> dict[PluginReference, FileBundle]:
     for section, levels in (("agents", job.agents), ("users", job.users)):
         for label, level in levels.items():
             if level.plugin:
-                wanted[f"{section}.{label}.plugin"] = (
-                    PluginReference.read(level.plugin),
-                    level.options,
-                )
+                plugin = PluginReference.read(level.plugin)
+                wanted[f"{section}.{label}.plugin"] = plugin, level.options
     for label, benchmark in job.benchmarks.items():
         if REFERENCE.fullmatch(benchmark.source):
             wanted[f"benchmarks.{label}.source"] = PluginReference.read(benchmark.source), None

@@ -65,9 +65,8 @@ class InProcessExecutor(Executor):
             loop.deliver(worker.take_outbox())
             if worker not in self._collecting:
                 self._collecting[worker] = asyncio.create_task(loop.collect())
-        await asyncio.wait(
-            self._collecting.values(), timeout=timeout, return_when="FIRST_COMPLETED"
-        )
+        updates = self._collecting.values()
+        await asyncio.wait(updates, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
 
     def close(self) -> None:
         for loop in self._loops.values():

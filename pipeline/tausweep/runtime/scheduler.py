@@ -82,9 +82,8 @@ class Scheduler:
                     return
                 self._exchange()
                 show(self.stats)
-            self._halt(
-                range(len(self.workload.groups)), Reason.INTERRUPTED, "The run was interrupted."
-            )
+            every_group = range(len(self.workload.groups))
+            self._halt(every_group, Reason.INTERRUPTED, "The run was interrupted.")
             self._drain()
             for worker in executor.workers.values():
                 worker.outbox.abandon = True

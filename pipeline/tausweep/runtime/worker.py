@@ -57,9 +57,9 @@ class WorkerLoop:
             task = asyncio.create_task(self._run(work, attempt))
             self.running[task] = work, attempt
             task.add_done_callback(self._finish)
-        for task, (work, attempt) in (
-            self.running.items() if command.halts or command.abandon else ()
-        ):
+        if not command.halts and not command.abandon:
+            return
+        for task, (work, attempt) in self.running.items():
             state = attempt.calls.state
             if work.is_trial:
                 state.halt = state.halt or command.halts.get(work.group)

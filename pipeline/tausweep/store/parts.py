@@ -80,9 +80,8 @@ def _unwritable(path: StoragePath, error: OSError) -> RunError:
 
 
 def open_part(part: StoragePath) -> pq.ParquetFile:
-    return pq.ParquetFile(
-        part.store.open_input_file(part.key) if isinstance(part, RemotePath) else part
-    )
+    source = part.store.open_input_file(part.key) if isinstance(part, RemotePath) else part
+    return pq.ParquetFile(source)
 
 
 def read_part(

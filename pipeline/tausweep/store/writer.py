@@ -100,9 +100,8 @@ class RunWriter:
             folder, current = self.folder / table, set[StoragePath]()
             for part in parts.list_parts(folder):
                 if parts.stored_schema(part) != schema:
-                    part = parts.write_part(
-                        folder, parts.stem_of(part), parts.read_part(part, schema)
-                    )
+                    rows = parts.read_part(part, schema)
+                    part = parts.write_part(folder, parts.stem_of(part), rows)
                 current.add(part)
             # Polars fails on a glob that matches nothing, and `datasets` on a part without rows.
             current = current or {parts.write_part(folder, parts.PLACEHOLDER, schema.empty_table())}
