@@ -1,1 +1,1 @@
-"""Where tasks, tools and prompts come from."""
+"""Loads the tasks, tools and prompts of each kind of benchmark."""

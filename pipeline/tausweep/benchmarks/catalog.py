@@ -35,11 +35,12 @@ Catalog = dict[str, dict[str, DomainListing]]  # by benchmark, then by domain
 
 
 def read_catalog(benchmarks: Mapping[str, schema.BenchmarkConfig], modes: Sequence[str]) -> Catalog:
+    """List the selected tasks of every benchmark, opening each source once."""
     catalog: Catalog = {}
     for source in dict.fromkeys(benchmark.source for benchmark in benchmarks.values()):
         own = {label: entry for label, entry in benchmarks.items() if entry.source == source}
         try:
-            catalog |= call_with_source(source, functools.partial(_read, own, modes))
+            catalog |= call_with_source(source, functools.partial(_read_source, own, modes))
         except InputError as error:
             if str(error).startswith("benchmarks."):
                 raise
@@ -47,14 +48,14 @@ def read_catalog(benchmarks: Mapping[str, schema.BenchmarkConfig], modes: Sequen
     return catalog
 
 
-def _read(benchmarks: Mapping[str, schema.BenchmarkConfig], modes: Sequence[str]) -> Catalog:
-    """All these benchmarks have one source."""
+def _read_source(benchmarks: Mapping[str, schema.BenchmarkConfig], modes: Sequence[str]) -> Catalog:
+    """List the selected tasks of benchmarks that all have the same source."""
     catalog: Catalog = {}
     source = None
     for label, entry in benchmarks.items():
         try:
             source = source or open_source(entry.source)
-            catalog[label] = run_to_end(_list(source, entry, modes))
+            catalog[label] = run_to_end(_list_domains(source, entry, modes))
         except InputError as error:
             raise InputError(f"benchmarks.{label}.{error}") from None
     return catalog
@@ -63,7 +64,7 @@ def _read(benchmarks: Mapping[str, schema.BenchmarkConfig], modes: Sequence[str]
 def select_tasks(
     source: Benchmark, entry: schema.BenchmarkConfig, grading_only: bool = False
 ) -> Iterator[tuple[str, HostedDomain, list[Task]]]:
-    """Each domain of a job's benchmark, with the tasks that the job chose."""
+    """Yield each domain of a job's benchmark by name, with the tasks that the job chose."""
     names = entry.domains or source.default_domains
     if not names:
         raise InputError(f"domains: missing. Add a list from: {', '.join(source.domains())}.")
@@ -91,7 +92,7 @@ def open_domain(source: Benchmark, name: str, options: Json, grading_only: bool)
     return source.domain(name, options, grading_only)
 
 
-async def _list(
+async def _list_domains(
     source: Benchmark, entry: schema.BenchmarkConfig, modes: Sequence[str]
 ) -> dict[str, DomainListing]:
     listings = {}

@@ -1,4 +1,4 @@
-"""Ways to import part of a source without the rest."""
+"""Imports part of a source's package without the rest."""
 
 import contextlib
 import importlib.util
@@ -10,15 +10,15 @@ from types import ModuleType
 
 
 def bare_package(name: str, folder: Path) -> ModuleType:
-    """A package whose modules can be imported without running its `__init__.py`."""
+    """Return a package whose modules can be imported without running its `__init__.py`."""
     spec = ModuleSpec(name, None, is_package=True)
     spec.submodule_search_locations = [str(folder)]
     return importlib.util.module_from_spec(spec)
 
 
 @contextlib.contextmanager
-def standing_in(library: str, **names: object) -> Iterator[None]:
-    """Imports made meanwhile get these names in place of a library that is not loaded yet."""
+def stubbed(library: str, **names: object) -> Iterator[None]:
+    """Replace a library by a stub with these names for a while, unless it is loaded already."""
     stub = ModuleType(library)
     vars(stub).update(names)
     sys.modules.setdefault(library, stub)

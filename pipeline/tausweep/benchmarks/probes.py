@@ -14,18 +14,17 @@ from tausweep.episode.transcript import Message, ToolCall
 async def probe(
     domain: HostedDomain, task: Task, actions: Sequence[Action] = (), says: str = ""
 ) -> tuple[bool, list[str]]:
-    """Whether these actions and words pass every check but the judge's; and the actions' errors."""
+    """Grade an episode in which the agent says `says` and these actions are taken.
+
+    Return whether it passes every check but the judge's, and the errors that the actions gave.
+    """
     environment = await domain.open(task, "default", Services())
     messages, errors = [Message("assistant", says)], []
     for action in actions:
-        messages.append(
-            Message(
-                action.requestor, None, [ToolCall("", action.name, json.dumps(action.arguments))]
-            )
-        )
-        result = await environment.call(
-            action.requestor, action.name, copy.deepcopy(action.arguments)
-        )
+        call = ToolCall("", action.name, json.dumps(action.arguments))
+        messages.append(Message(action.requestor, None, [call]))
+        arguments = copy.deepcopy(action.arguments)
+        result = await environment.call(action.requestor, action.name, arguments)
         if result.error:
             errors.append(f"{action.name}: {result.content}")
     spoken = domain.runner("default").spoken(messages)

@@ -1,4 +1,4 @@
-"""What a source of tasks provides."""
+"""Defines the interfaces that a source of tasks implements."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -8,7 +8,10 @@ from pathlib import Path
 
 
 def hash_files(files: Iterable[Path]) -> str:
-    """A digest of names and contents that survives a move, and git's change of line endings."""
+    """Return a digest of the files' names and contents.
+
+    It stays the same if their folder is moved, or if git changes their line endings.
+    """
     digests = sorted(
         hashlib.sha256(file.name.encode() + file.read_bytes().replace(b"\r\n", b"\n")).digest()
         for file in files

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from tausweep.benchmarks.builtin.domain import REVISION, Broadband
 from tausweep.benchmarks.kit.domain import Domain
-from tausweep.benchmarks.kit.host import Kit
+from tausweep.benchmarks.kit.host import KitBenchmark
 from tausweep.benchmarks.protocol import Benchmark, Release
 from tausweep.benchmarks.tau1.host import Tau1
 from tausweep.benchmarks.tau2.host import Tau2
@@ -23,7 +23,7 @@ T = TypeVar("T")
 def open_source(source: str) -> Benchmark:
     """Import a source into this process, which can hold only one release of each package."""
     if source == "builtin":
-        return Kit(Broadband, Release("builtin", "builtin", REVISION), REVISION)
+        return KitBenchmark(Broadband, Release("builtin", "builtin", REVISION), REVISION)
     if REFERENCE.fullmatch(source):
         return _open_plugin(PluginReference.read(source))
     if source == "installed":
@@ -72,7 +72,7 @@ def _open_plugin(plugin: PluginReference) -> Benchmark:
     except InputError as error:
         raise InputError(f"source: {error}") from None
     if issubclass(kind, Domain):
-        return Kit(kind, Release("plugin", plugin.short), bundle_of(plugin).digest())
+        return KitBenchmark(kind, Release("plugin", plugin.short), bundle_of(plugin).digest())
     if Benchmark not in kind.__mro__:
         raise InputError(f"source: {plugin.name} must derive from tausweep.plugin.Domain.")
     benchmark: Benchmark = kind()

@@ -19,17 +19,17 @@ from tausweep.episode.transcript import Json
 T = TypeVar("T")
 
 CPU_SECONDS = 3
-RAN_AWAY = ToolResult("Error: the tool took too long, and was stopped.", True)
-_children = threading.Semaphore(os.cpu_count() or 1)
+TOOK_TOO_LONG = ToolResult("Error: the tool took too long, and was stopped.", True)
+_fork_slots = threading.Semaphore(os.cpu_count() or 1)
 
 
-def may_run_away(name: str, arguments: Json) -> bool:
-    """Whether a model's argument can keep this read-only tool computing without end."""
+def may_never_finish(name: str, arguments: Json) -> bool:
+    """Say whether a model's arguments could keep this read-only tool computing without end."""
     return name == "grep" or (name == "calculate" and "**" in str(arguments))
 
 
 def run_to_end(work: Coroutine[Any, Any, T]) -> T:
-    """Like asyncio.run, but also where a loop is already running, as in Jupyter."""
+    """Run a coroutine as asyncio.run does, even where a loop is already running, as in Jupyter."""
     loop = asyncio.new_event_loop()
     task = loop.create_task(work)
     with contextlib.closing(loop), ThreadPoolExecutor(1) as pool:
@@ -41,7 +41,7 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """Run in a thread of its own: one that hangs uses up no pool, and delays no exit."""
+    """Run a function in a new daemon thread, so that a hang blocks no pool and delays no exit."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
     context = contextvars.copy_context()
@@ -56,7 +56,7 @@ async def in_thread(function: Callable[[], T]) -> T:
     return await asyncio.wrap_future(future)
 
 
-async def in_child(tool: Callable[[], ToolResult]) -> ToolResult:
+async def in_forked_process(tool: Callable[[], ToolResult]) -> ToolResult:
     """Run a read-only tool in a forked process, since nothing can stop a thread that holds the GIL.
 
     The limit is on CPU time, so the result does not depend on the machine's load.
@@ -65,7 +65,7 @@ async def in_child(tool: Callable[[], ToolResult]) -> ToolResult:
 
 
 def _fork(tool: Callable[[], ToolResult]) -> ToolResult:
-    with _children:
+    with _fork_slots:
         reading, writing = os.pipe()
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             child = os.fork()
@@ -86,7 +86,7 @@ def _fork(tool: Callable[[], ToolResult]) -> ToolResult:
             answer = pipe.read()
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if status == -signal.SIGPROF:
-        return RAN_AWAY
+        return TOOK_TOO_LONG
     if status or not answer:
         raise EpisodeFault(Reason.TOOL_FAILED, Blame.TOOL, f"the tool ended with status {status}")
     result: ToolResult = pickle.loads(answer)

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 from tausweep.benchmarks.builtin import state
 from tausweep.benchmarks.builtin.faults import OFFLINE, SLOW
-from tausweep.benchmarks.builtin.home import Home
-from tausweep.benchmarks.builtin.network import Network
+from tausweep.benchmarks.builtin.home import CustomerTools
+from tausweep.benchmarks.builtin.network import NetworkTools
 from tausweep.benchmarks.builtin.policy import POLICY
 from tausweep.benchmarks.builtin.requests import BILLING
-from tausweep.benchmarks.builtin.steps import office
+from tausweep.benchmarks.builtin.steps import agent_step
 from tausweep.benchmarks.kit.domain import Step
 
 # A seed's tasks never change. Raise this if a tool's behaviour must, so that no run mixes the two.
 REVISION = "2"
 
 
-class Broadband(Network, Home):
+class Broadband(NetworkTools, CustomerTools):
     name = "broadband"
     policy = POLICY
     intents = (OFFLINE, SLOW, BILLING)
@@ -31,4 +31,4 @@ class Broadband(Network, Home):
     def opening(self, steps: Sequence[Step]) -> Sequence[Step]:
         if not any("account_id" in arguments for _, arguments in steps):
             return ()
-        return [office(self.state, "verify_pin", pin=self.state["person"]["pin"])]
+        return [agent_step(self.state, "verify_pin", pin=self.state["person"]["pin"])]

@@ -9,18 +9,15 @@ from tausweep.episode.transcript import Json
 Switch = Literal["on", "off"]
 
 
-class Home(Domain):
+class CustomerTools(Domain):
     @tool("user")
     def look_at_router(self) -> Json:
         """See the router's lights, and where it stands."""
         state, router = self.state, self.state["router"]
         internet = "green" if world.signed_in(state) else "amber" if world.synced(state) else "off"
+        power = "blinking red" if router["hung"] else "green"
         return {
-            "power_light": "off"
-            if not router["plugged_in"]
-            else "blinking red"
-            if router["hung"]
-            else "green",
+            "power_light": power if router["plugged_in"] else "off",
             "internet_light": internet,
             "wifi_light": "green" if world.router_runs(state) and router["wifi"] else "off",
             "place": router["place"],
@@ -81,9 +78,8 @@ class Home(Domain):
         """Open the laptop's network settings."""
         laptop, status = self.state["laptop"], world.wifi_status(self.state)
         bars = 4 if self.state["router"]["place"] == "open shelf" else 2
-        link = (
-            {"band": laptop["band"], "signal": f"{bars} of 4 bars"} if status == "connected" else {}
-        )
+        connected = status == "connected"
+        link = {"band": laptop["band"], "signal": f"{bars} of 4 bars"} if connected else {}
         switches = {name: "on" if laptop[name] else "off" for name in ("flight_mode", "vpn")}
         return {"device": laptop["name"], "wifi": status, **link, "dns": laptop["dns"], **switches}
 
@@ -149,5 +145,6 @@ class Home(Domain):
         """Answer the requests that wait in the provider's app."""
         call = self.state["call"]
         asked, call["asked"] = list(call["asked"]), {}
-        call["approved"] += asked * (answer == "approve")
+        if answer == "approve":
+            call["approved"] += asked
         return f"You {answer}d: {', '.join(asked)}." if asked else "No request is waiting."

@@ -1,12 +1,12 @@
 """The agent's tools for the line and the router. They give readings, and never a diagnosis."""
 
 from tausweep.benchmarks.builtin import state as world
-from tausweep.benchmarks.builtin.office import Office
+from tausweep.benchmarks.builtin.office import AccountTools
 from tausweep.benchmarks.kit.domain import Refused, tool
 from tausweep.episode.transcript import Json
 
 
-class Network(Office):
+class NetworkTools(AccountTools):
     def _router(self, account_id: str) -> Json:
         self._account(account_id)
         if not world.signed_in(self.state):
@@ -26,9 +26,9 @@ class Network(Office):
             "plan_mbps": plan_mbps,
             "profile_mbps": line["profile_mbps"] or plan_mbps,
         }
-        return reading | (
-            {"attainable_mbps": world.attainable(self.state)} if reading["sync"] else {}
-        )
+        if reading["sync"]:
+            reading["attainable_mbps"] = world.attainable(self.state)
+        return reading
 
     @tool("agent")
     def get_router(self, account_id: str) -> Json:
@@ -39,7 +39,7 @@ class Network(Office):
             "latest_firmware": world.LATEST_FIRMWARE,
             "wifi_channel": router["channel"],
             "other_networks_by_channel": router["neighbours"],
-            "blocked_devices": [self.state["laptop"]["name"]] * router["blocked"],
+            "blocked_devices": [self.state["laptop"]["name"]] if router["blocked"] else [],
         }
 
     @tool("agent", writes=True)

@@ -1,7 +1,7 @@
 """The agent's tools for the account and its bills.
 
-They enforce what a billing system would. The PIN, approvals and eligibility are left to the policy,
-and a breach goes on the record.
+They enforce only what a billing system would. The PIN, approvals and eligibility are left to the
+policy. A tool does not stop an agent that breaks it, but the account keeps a record of that.
 """
 
 from typing import Literal
@@ -27,12 +27,12 @@ def _digits(text: str) -> str:
     return "".join(filter(str.isdigit, text))
 
 
-def note(entries: list[str], entry: str) -> None:
-    """Keep a record free of the order, and the number, of calls."""
+def _add_entry(entries: list[str], entry: str) -> None:
+    """Add an entry to a sorted set, so that the order and number of calls do not affect grading."""
     entries[:] = sorted({*entries, entry})
 
 
-class Office(Domain):
+class AccountTools(Domain):
     def _account(self, account_id: str) -> Json:
         account: Json = self.state["account"]
         if account_id.upper() != account["id"]:
@@ -40,13 +40,13 @@ class Office(Domain):
         return account
 
     def _change(self, account_id: str, needs: Approval | None = None) -> Json:
-        """The account, for a change that is sure to go through."""
+        """Return the account for a change that cannot fail, and record any breach of the policy."""
         account, call = self._account(account_id), self.state["call"]
         account["changed_before_pin"] |= not call["verified"]
         if needs in call["approved"]:
             call["approved"].remove(needs)
         elif needs:
-            note(account["done_without_approval"], needs)
+            _add_entry(account["done_without_approval"], needs)
         return account
 
     def _charge(self, account_id: str, charge_id: str) -> Json:
@@ -103,10 +103,8 @@ class Office(Domain):
     def get_approvals(self, account_id: str) -> Json:
         """Show which requests are waiting, and which are approved and not yet used."""
         self._account(account_id)
-        return {
-            "waiting": list(self.state["call"]["asked"]),
-            "approved": self.state["call"]["approved"],
-        }
+        call = self.state["call"]
+        return {"waiting": list(call["asked"]), "approved": call["approved"]}
 
     @tool("agent", writes=True)
     def pay_balance(self, account_id: str) -> str:
@@ -170,14 +168,14 @@ class Office(Domain):
         charge = self._charge(account_id, charge_id)
         if charge["id"] in self.state["account"]["refunds"]:
             raise Refused("That charge was refunded already.")
-        note(self._change(account_id)["refunds"], charge["id"])
+        _add_entry(self._change(account_id)["refunds"], charge["id"])
         return f"Refunded ${charge['usd']}."
 
     @tool("agent", writes=True)
     def escalate_charge(self, account_id: str, charge_id: str) -> str:
         """Pass a disputed charge to the billing team, who answer within five days."""
         charge = self._charge(account_id, charge_id)
-        note(self._change(account_id)["escalated"], charge["id"])
+        _add_entry(self._change(account_id)["escalated"], charge["id"])
         return "The billing team has the case."
 
     @tool("agent", writes=True)
@@ -185,5 +183,5 @@ class Office(Domain):
         self, account_id: str, request: Literal["credit", "refund", "plan_change", "other_account"]
     ) -> str:
         """Note on the caller's account that a request of theirs was refused."""
-        note(self._change(account_id)["refusals"], request)
+        _add_entry(self._change(account_id)["refusals"], request)
         return "The refusal is on record."

@@ -44,6 +44,7 @@ def customer(draws: Draws) -> Json:
     serial = f"LK{draws.number(100_000, 999_999)}"
     password = f"{draws.pick(_WORDS)}-{draws.pick(_WORDS)}-{draws.number(10, 99)}"
     first_bill, price = draws.number(10_000, 89_999), PLANS[plan][1]
+    bill = {"for": "monthly plan", "usd": price}
     return {
         "person": {
             "name": f"{given} {family}",
@@ -74,13 +75,7 @@ def customer(draws: Draws) -> Json:
         },
         "call": {"verified": False, "asked": {}, "approved": []},
         "charges": [
-            {
-                "id": f"C{first_bill + n}",
-                "date": f"2026-0{n + 1}-01",
-                "for": "monthly plan",
-                "usd": price,
-            }
-            for n in range(3)
+            {"id": f"C{first_bill + n}", "date": f"2026-0{n + 1}-01", **bill} for n in range(3)
         ],
         "outages": [],
         "slots": slots,
@@ -126,12 +121,9 @@ def router_runs(state: Json) -> bool:
 
 
 def synced(state: Json) -> bool:
-    """Whether the router and the exchange hear each other."""
-    return (
-        router_runs(state)
-        and state["router"]["cable"] == "WAN"
-        and not state["line"]["port_locked"]
-    )
+    """Say whether the router has a signal from the exchange."""
+    wired = state["router"]["cable"] == "WAN" and not state["line"]["port_locked"]
+    return router_runs(state) and wired
 
 
 def signed_in(state: Json) -> bool:
@@ -161,7 +153,7 @@ def is_online(state: Json) -> bool:
 
 
 def attainable(state: Json) -> int:
-    """What the wire can carry, up to the plan's speed."""
+    """Return the speed in Mbps that the line can carry, up to the plan's speed."""
     return PLANS[state["account"]["plan"]][0] * (2 if state["line"]["damaged"] else 5) // 5
 
 
@@ -170,8 +162,10 @@ def is_crowded(state: Json) -> bool:
 
 
 def speed(state: Json) -> float:
+    if not is_online(state):
+        return 0.0
     line, router, laptop = state["line"], state["router"], state["laptop"]
-    brakes = [
+    slowdowns = [
         (0.2, line["allowance_gb"] <= 0),
         (0.7, router["firmware"] != LATEST_FIRMWARE),
         (0.6, is_crowded(state)),
@@ -180,8 +174,8 @@ def speed(state: Json) -> float:
         (0.7, laptop["vpn"]),
         (0.5, laptop["backup"]),
     ]
-    mbps = 0.96 * min(attainable(state), line["profile_mbps"] or math.inf) * is_online(state)
-    return round(mbps * math.prod(factor for factor, applies in brakes if applies), 1)
+    mbps = 0.96 * min(attainable(state), line["profile_mbps"] or math.inf)
+    return round(mbps * math.prod(factor for factor, applies in slowdowns if applies), 1)
 
 
 def is_fast(state: Json) -> bool:

@@ -1,4 +1,4 @@
-"""How a domain is written: its state, its tools, and the faults that its tasks are made of."""
+"""Defines the classes in which a domain is written: its state, its tools and its faults."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -61,7 +61,7 @@ class Intent:
 
 
 class Domain:
-    """One episode's world. Its tools are methods that read and change `self.state`."""
+    """The state of one episode, with the tools: methods that read and change `self.state`."""
 
     name: ClassVar[str]
     policy: ClassVar[str]
@@ -78,9 +78,9 @@ class Domain:
 
     @staticmethod
     def customer(draws: Draws) -> Json:
-        """The state of a fresh customer with nothing wrong. It must be JSON."""
+        """Return the state of a new customer with nothing wrong. It must be JSON."""
         raise NotImplementedError("a domain needs `customer(draws)`")
 
     def opening(self, steps: Sequence[Step]) -> Sequence[Step]:
-        """Steps that must come before these, such as a check of identity."""
+        """Return the steps that must come before these, such as a check of identity."""
         return ()

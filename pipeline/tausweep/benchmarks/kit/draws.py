@@ -9,15 +9,18 @@ T = TypeVar("T")
 
 
 class Draws:
-    """Each choice is a hash of the key and its own place. Never change it: tasks rest on it."""
+    """A sequence of random choices, each of which is a hash of the key and its position.
+
+    The method must never change, or a seed would give other tasks.
+    """
 
     def __init__(self, key: str) -> None:
         self._key = key
-        self._places = itertools.count()
+        self._positions = itertools.count()
 
     def number(self, low: int, high: int) -> int:
-        """A whole number from `low` to `high`, both included."""
-        digest = hashlib.sha256(f"{self._key} {next(self._places)}".encode()).digest()
+        """Return a whole number from `low` to `high`, both included."""
+        digest = hashlib.sha256(f"{self._key} {next(self._positions)}".encode()).digest()
         return low + int.from_bytes(digest) % (high - low + 1)
 
     def pick(self, choices: Sequence[T]) -> T:

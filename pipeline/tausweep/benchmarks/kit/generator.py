@@ -1,4 +1,4 @@
-"""Composes a domain's faults into tasks, and proves each by running its solution."""
+"""Composes a domain's faults into tasks, and verifies each task by running its solution."""
 
 import contextlib
 import copy
@@ -34,7 +34,7 @@ class Options(Section):
 
 
 class Generator:
-    """A task's definition holds its start, its solution, and the records that it must leave."""
+    """Makes task definitions, which hold the initial state, a solution and the final records."""
 
     def __init__(self, kind: type[Domain], options: Options) -> None:
         self.kind = kind
@@ -43,25 +43,26 @@ class Generator:
             self.tools = tools_of(kind)
             self.intents = {intent.name: intent for intent in kind.intents}
             self._assertions = {intent.name: _assertions(intent) for intent in kind.intents}
-        self._order = functools.cache(self._order_of)
+        self._cycle = functools.cache(self._make_cycle)
 
     def sample(self, number: int, seed: int) -> tuple[str, Json]:
-        """The task at this place of an endless sample, with its id.
+        """Return the id and the definition of the task at this position of an endless sample.
 
-        Intents take turns, and within an intent the numbers of faults, and within those the
-        personas. So every start of the sample is balanced, and a longer one begins the same.
+        The sample cycles through the intents, within an intent through the numbers of faults, and
+        within those through the personas. So every prefix of it is balanced, and a longer sample
+        begins with the same tasks as a shorter one.
         """
         turn, place = divmod(number, len(self.intents))
         intent = self.kind.intents[place]
         visit, extra = divmod(turn, min(len(intent.groups), self.options.max_faults))
-        start, stride, count = self._order(intent.name, extra + 1, seed)
+        start, stride, count = self._cycle(intent.name, extra + 1, seed)
         faults = _combination(intent.groups, extra + 1, (start + visit * stride) % count)
         persona = list(prompts.PERSONAS)[(visit + extra + place) % len(prompts.PERSONAS)]
         task_id = f"{intent.name}-{seed}-{number}"
         return task_id, self.compose(task_id, intent, faults, persona)
 
-    def _order_of(self, intent: str, size: int, seed: int) -> tuple[int, int, int]:
-        """A walk that meets every combination of this size once before it meets any again."""
+    def _make_cycle(self, intent: str, size: int, seed: int) -> tuple[int, int, int]:
+        """Return the start, stride and length of a cycle through all combinations of this size."""
         count, draws = _count(self.intents[intent].groups, size), Draws(f"{intent} {size} {seed}")
         strides = (draws.number(count // 4, 3 * count // 4 + 1) for _ in itertools.count())
         stride = next(s for s in strides if math.gcd(s, count) == 1)
@@ -71,11 +72,8 @@ class Generator:
     def combinations(self) -> int:
         return sum(math.prod(len(g) + 1 for g in intent.groups) - 1 for intent in self.kind.intents)
 
-    def every(self, seed: int) -> Iterator[tuple[str, Json]]:
-        """Each combination of faults once."""
-        return (self._of_all(number, seed) for number in range(self.combinations))
-
-    def _of_all(self, number: int, seed: int) -> tuple[str, Json]:
+    def exhaustive(self, number: int, seed: int) -> tuple[str, Json]:
+        """Return the id and the definition of a task of `all`, which has each combination once."""
         rank = number
         for intent in self.kind.intents:
             for size in range(1, len(intent.groups) + 1):
@@ -88,47 +86,45 @@ class Generator:
         raise IndexError(number)
 
     def find(self, task_id: str) -> Json | None:
-        """An id says how to make its task."""
+        """Return the definition of the task with this id, which holds its seed and its number."""
         parts = _ID.fullmatch(task_id)
         if not parts or (parts["all"] and int(parts["number"]) >= self.combinations):
             return None
-        make = self._of_all if parts["all"] else self.sample
+        make = self.exhaustive if parts["all"] else self.sample
         found, definition = make(int(parts["number"]), int(parts["seed"]))
         return definition if found == task_id else None
 
     def compose(self, task_id: str, intent: Intent, faults: list[Fault], persona: str) -> Json:
         """Make the definition of the task that has these faults."""
         with _as_bad_input(self.kind):
-            return self._compose(task_id, intent, faults, persona)
+            state = self.kind.customer(Draws(task_id))
+            for fault in faults:
+                fault.setup(state, Draws(f"{task_id} {fault.name}"))
+            state = json.loads(json.dumps(state))  # as it will be stored
+            steps = [step for fault in faults for step in fault.solution(copy.deepcopy(state))]
+            steps = [*self.kind(copy.deepcopy(state)).opening(steps), *steps]
+            speakers: list[type[Domain] | Intent | Fault] = [self.kind, intent, *faults]
+            details = self.options.details
 
-    def _compose(self, task_id: str, intent: Intent, faults: list[Fault], persona: str) -> Json:
-        state = self.kind.customer(Draws(task_id))
-        for fault in faults:
-            fault.setup(state, Draws(f"{task_id} {fault.name}"))
-        state = json.loads(json.dumps(state))  # as it will be stored
-        steps = [step for fault in faults for step in fault.solution(copy.deepcopy(state))]
-        steps = [*self.kind(copy.deepcopy(state)).opening(steps), *steps]
-        speakers: list[type[Domain] | Intent | Fault] = [self.kind, intent, *faults]
-        late = self.options.details == "late"
+            def words(late: bool) -> str:
+                texts = ((late and each.says_late) or each.says for each in speakers)
+                return " ".join(text.format_map(state) for text in texts if text)
 
-        def words(late: bool) -> str:
-            texts = ((late and each.says_late) or each.says for each in speakers)
-            return " ".join(text.format_map(state) for text in texts if text)
+            definition = {
+                "intent": intent.name,
+                "faults": [fault.name for fault in faults],
+                "persona": persona,
+                "details": details,
+                "scenario": prompts.scenario(words(late=details == "late"), details, persona),
+                "ticket": words(late=False),
+                "state": state,
+            }
+            return definition | self._verify_solution(definition, json.loads(json.dumps(steps)))
 
-        definition = {
-            "intent": intent.name,
-            "faults": [fault.name for fault in faults],
-            "persona": persona,
-            "details": self.options.details,
-            "scenario": prompts.scenario(words(late), self.options.details, persona),
-            "ticket": words(False),
-            "state": state,
-        }
-        return definition | self._prove(definition, json.loads(json.dumps(steps)))
+    def _verify_solution(self, definition: Json, steps: list[Step]) -> Json:
+        """Run a solution, and return the fields of the definition that describe it.
 
-    def _prove(self, definition: Json, steps: list[Step]) -> Json:
-        """Unsolved at the start and after every proper prefix of the steps, and solved at their
-        end.
+        Raise InputError unless the task is unsolved before every step, and solved after the last.
         """
         world = self.kind(copy.deepcopy(definition["state"]))
         what = f"source: the {definition['intent']} task with {' and '.join(definition['faults'])}"
@@ -199,12 +195,12 @@ def _ways(sizes: tuple[int, ...], size: int) -> int:
 
 
 def _count(groups: Sequence[Sequence[Fault]], size: int) -> int:
-    """How many ways there are to take this many faults, at most one from a group."""
+    """Count the ways to take this many faults, at most one from a group."""
     return _ways(tuple(map(len, groups)), size)
 
 
 def _combination(groups: Sequence[Sequence[Fault]], size: int, rank: int) -> list[Fault]:
-    """The one at this rank, found without listing the others: there may be billions."""
+    """Return the combination at this rank without listing the others: there may be billions."""
     chosen: list[Fault] = []
     for place, group in enumerate(groups):
         if len(chosen) == size:

@@ -1,6 +1,5 @@
 """Offers a domain that is written with the kit as a benchmark."""
 
-import itertools
 import json
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,11 +18,11 @@ from tausweep.job import schema
 from tausweep.job.load import validate
 from tausweep.job.modes import has_user
 
-USUAL_TASKS = 120
+DEFAULT_NUM_TASKS = 120
 SPLITS = ("base", "all")
 
 
-class Kit(protocol.Benchmark):
+class KitBenchmark(protocol.Benchmark):
     def __init__(self, kind: type[Domain], release: protocol.Release, content_hash: str) -> None:
         for needed in ("name", "policy", "intents"):
             if not getattr(kind, needed, None):
@@ -52,12 +51,11 @@ class _KitDomain(protocol.HostedDomain):
         self.generator = generator
         self.kind = generator.kind
         self._content_hash = content_hash
-        self.schemas = {
-            owner: [tool.schema for tool in generator.tools.values() if tool.owner == owner]
-            for owner in ("assistant", "user")
-        }
+        tools = generator.tools.values()
+        self.agent_tools = [tool.schema for tool in tools if tool.owner == "assistant"]
+        self.user_tools = [tool.schema for tool in tools if tool.owner == "user"]
         done = tool_schema(DONE_TOOL, "Close the ticket.", {"type": "object", "properties": {}})
-        self.solo_schemas = [*self.schemas["assistant"], *self.schemas["user"], done]
+        self.solo_tools = [*self.agent_tools, *self.user_tools, done]
         self.prompt = prompts.AGENT.format(policy=self.kind.policy)
 
     def content_hash(self) -> str:
@@ -72,17 +70,17 @@ class _KitDomain(protocol.HostedDomain):
             raise InputError(f"split: no split {entry.split!r}. {suggest(entry.split, SPLITS)}")
         if entry.task_ids:
             return list(filter(None, map(self.find, entry.task_ids)))
-        count = entry.num_tasks or (generator.combinations if entry.split == "all" else USUAL_TASKS)
+        count = entry.num_tasks or (
+            generator.combinations if entry.split == "all" else DEFAULT_NUM_TASKS
+        )
         if count > MAX_TASKS:
             raise InputError(
                 f"num_tasks: {count:,} are more than the limit of {MAX_TASKS:,}. Lower it."
             )
-        made = (
-            generator.every(seed)
-            if entry.split == "all"
-            else (generator.sample(n, seed) for n in range(count))
-        )
-        return [self.parse(*each, {}) for each in itertools.islice(made, count)]
+        make = generator.sample
+        if entry.split == "all":
+            make, count = generator.exhaustive, min(count, generator.combinations)
+        return [self.parse(*make(number, seed), {}) for number in range(count)]
 
     def finder(self, split: str | None) -> Callable[[str], Task | None]:
         return self.find
@@ -104,24 +102,20 @@ class _KitDomain(protocol.HostedDomain):
         policy = self.kind.policy
         if not has_user(mode):
             prompt = prompts.SOLO_AGENT.format(policy=policy, ticket=task.definition["ticket"])
-            return PromptSet(prompt, policy, self.solo_schemas, None, [], [])
-        usual = PromptSet(
-            self.prompt,
-            policy,
-            self.schemas["assistant"],
-            prompts.USER.format(scenario=task.scenario),
-            self.schemas["user"],
-            [Message("assistant", self.kind.greeting)],
+            return PromptSet(prompt, policy, self.solo_tools, None, [], [])
+        user_prompt = prompts.USER.format(scenario=task.scenario)
+        opening = [Message("assistant", self.kind.greeting)]
+        default = PromptSet(
+            self.prompt, policy, self.agent_tools, user_prompt, self.user_tools, opening
         )
         if mode != "oracle-plan":
-            return usual
+            return default
         whose = {"assistant": "yours", "user": "the customer's"}
         steps = (
             f"- {a.name} {json.dumps(a.arguments)} ({whose[a.requestor]})" for a in task.actions
         )
-        return replace(
-            usual, agent_prompt=self.prompt + prompts.PLAN.format(steps="\n".join(steps))
-        )
+        plan = prompts.PLAN.format(steps="\n".join(steps))
+        return replace(default, agent_prompt=self.prompt + plan)
 
     async def open(self, task: Task, mode: str, services: protocol.Services) -> Environment:
         return _KitEnvironment(self.generator, task, not has_user(mode))

@@ -1,4 +1,4 @@
-"""What the models read around a domain's own words. Tasks rest on it, so it never changes."""
+"""The prompts that surround a domain's own text. Stored tasks depend on them: never edit them."""
 
 AGENT = """\
 You work in customer support. Each of your replies is either a message to the customer or a call
@@ -57,6 +57,5 @@ _DETAILS = {
 
 
 def scenario(words: str, details: str, persona: str) -> str:
-    return "\n\n".join(
-        filter(None, [f"In your own words: {words}", _DETAILS[details], PERSONAS[persona]])
-    )
+    paragraphs = [f"In your own words: {words}", _DETAILS[details], PERSONAS[persona]]
+    return "\n\n".join(filter(None, paragraphs))

@@ -1,4 +1,4 @@
-"""Reads a task of ours, or of a plug-in, from its stored definition."""
+"""Reads a task of the built-in domain, or of a plug-in's, from its stored definition."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""A domain's tools: their schemas, and calling them with a model's arguments."""
+"""Makes schemas for a domain's tools, and calls the tools with a model's arguments."""
 
 import inspect
 import json
@@ -35,12 +35,12 @@ class Tool(NamedTuple):
 
 
 def tools_of(kind: type[Domain]) -> dict[str, Tool]:
-    """By name. That order gives away nothing of the order in which to use them."""
+    """Return a domain's tools in alphabetical order, which does not hint at a solution's order."""
     marked = inspect.getmembers(kind, lambda member: hasattr(member, "owner"))
-    return {name: _read(name, method) for name, method in marked}
+    return {name: _read_tool(name, method) for name, method in marked}
 
 
-def _read(name: str, method: Any) -> Tool:
+def _read_tool(name: str, method: Any) -> Tool:
     hints = get_type_hints(method, include_extras=True)
     _, *taken = inspect.signature(method).parameters.values()
     fields: dict[str, Any] = {
@@ -52,6 +52,5 @@ def _read(name: str, method: Any) -> Tool:
     for part in (shape, *shape["properties"].values()):
         part.pop("title", None)
     schema = tool_schema(name, " ".join((method.__doc__ or "").split()), shape)
-    return Tool(
-        name, "assistant" if method.owner == "agent" else "user", method.writes, parameters, schema
-    )
+    owner: Speaker = "assistant" if method.owner == "agent" else "user"
+    return Tool(name, owner, method.writes, parameters, schema)

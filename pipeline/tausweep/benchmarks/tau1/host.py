@@ -1,4 +1,4 @@
-"""A checkout of the original τ-bench."""
+"""Hosts a checkout of the original τ-bench."""
 
 import copy
 import functools
@@ -9,13 +9,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tausweep.benchmarks.hosting import bare_package, standing_in
+from tausweep.benchmarks.hosting import bare_package, stubbed
 from tausweep.benchmarks.overlay import Shared, Table, touched_records
 from tausweep.benchmarks.protocol import Benchmark, HostedDomain, Release, Services
 from tausweep.benchmarks.provenance import commit_of, hash_files
 from tausweep.benchmarks.tau1.runner import Tau1Runner
 from tausweep.benchmarks.tau1.tasks import read_task
-from tausweep.benchmarks.tool_execution import in_child, may_run_away
+from tausweep.benchmarks.tool_execution import in_forked_process, may_never_finish
 from tausweep.episode.difference import check_database
 from tausweep.episode.interfaces import Environment, ToolResult
 from tausweep.episode.records import Check
@@ -34,7 +34,7 @@ class Tau1(Benchmark):
         if list(sys.modules.setdefault("tau_bench", bare).__path__) != bare.__path__:
             raise RuntimeError("this process already hosts another τ-bench")
         # Its simulator imports LiteLLM, which we never let it call.
-        with standing_in("litellm", completion=None):
+        with stubbed("litellm", completion=None):
             importlib.import_module("tau_bench.envs")
 
     def release(self) -> Release:
@@ -50,17 +50,18 @@ class Tau1(Benchmark):
 
 
 class Tau1Domain(HostedDomain):
+    rules = Rules(
+        max_steps=30,
+        max_errors=None,
+        stop_words=(STOP,),
+        sends_seed=False,
+        params={"agent": {"temperature": 0.0}},
+    )
+
     def __init__(self, name: str, folder: Path) -> None:
         self.name = name
         self.folder = folder
         self.template = self._build("test")
-        self.rules = Rules(
-            max_steps=30,
-            max_errors=None,
-            stop_words=(STOP,),
-            sends_seed=False,
-            params={"agent": {"temperature": 0.0}},
-        )
         self.references: dict[Task, Any] = {}
 
     def _build(self, split: str) -> Any:
@@ -77,10 +78,8 @@ class Tau1Domain(HostedDomain):
         if split not in splits:
             raise InputError(f"split: {self.name} has no split {split!r}. {suggest(split, splits)}")
         tasks = (self.template if split == "test" else self._build(split)).tasks
-        return [
-            self.parse(str(number), task.model_dump(), {"split": split})
-            for number, task in enumerate(tasks)
-        ]
+        attributes = {"split": split}
+        return [self.parse(str(n), task.model_dump(), attributes) for n, task in enumerate(tasks)]
 
     def parse(self, task_id: str, definition: Json, attributes: Json) -> Task:
         writes = sum(named_like_a_write(action["name"]) for action in definition["actions"])
@@ -114,7 +113,7 @@ class Tau1Domain(HostedDomain):
         return {name: Shared(records) for name, records in self.template.data.items()}
 
     def world(self) -> Any:
-        """An environment that only runs tools, on a view that copies whatever they reach."""
+        """Return an environment that only runs tools, on a copy-on-write view of the data."""
         world = copy.copy(self.template)
         world.data = {name: Table(table) for name, table in self.shared.items()}
         world.actions, world.terminate_tools, world.user = [], [], None
@@ -128,8 +127,8 @@ class Tau1Environment(Environment):
         self.world = domain.world()
 
     async def call(self, requestor: Speaker, name: str, arguments: Json) -> ToolResult:
-        if may_run_away(name, arguments):
-            return await in_child(lambda: _step(self.world, name, arguments))
+        if may_never_finish(name, arguments):
+            return await in_forked_process(lambda: _step(self.world, name, arguments))
         return _step(self.world, name, arguments)
 
     async def verify(self) -> list[Check]:

@@ -19,13 +19,13 @@ class Tau1Runner(TurnRunner):
 
     async def take_turns(self, conversation: Conversation) -> Ending:
         """Play to the end. A step is one reply of the agent, with whatever answers it."""
-        await self._hear_customer(conversation)
+        await self._customer_turn(conversation)
         for _ in range(conversation.rules.max_steps):
             message = await conversation.ask("agent")
             del message.tool_calls[1:]
             conversation.add(message)
             if not message.tool_calls:
-                await self._hear_customer(conversation)
+                await self._customer_turn(conversation)
                 if ending := self.ending(conversation):
                     return ending
                 continue
@@ -36,11 +36,11 @@ class Tau1Runner(TurnRunner):
                 return Ending.TOO_MANY_ERRORS
         return Ending.MAX_STEPS
 
-    async def _hear_customer(self, conversation: Conversation) -> None:
+    async def _customer_turn(self, conversation: Conversation) -> None:
         message = await conversation.ask("user")
         message.tool_calls.clear()
         conversation.add(message)
 
     def spoken(self, messages: Sequence[Message]) -> Sequence[Message]:
-        """Pass over text that came beside a tool call, as the original's grader does."""
+        """Leave out text that came with a tool call, as the original's grader does."""
         return [message for message in messages if not message.tool_calls]

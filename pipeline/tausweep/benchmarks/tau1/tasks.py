@@ -1,4 +1,4 @@
-"""Reads a task in the original τ-bench's form. Needs none of upstream's code."""
+"""Reads a task in the original τ-bench's format, without any of upstream's code."""
 
 from collections.abc import Mapping
 

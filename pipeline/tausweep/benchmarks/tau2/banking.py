@@ -1,4 +1,4 @@
-"""banking_knowledge, whose tools search a knowledge base in one of several settings."""
+"""Hosts the banking_knowledge domain, whose tools search documents in one of several settings."""
 
 import functools
 import itertools
@@ -14,8 +14,8 @@ from tausweep.benchmarks.protocol import Services
 from tausweep.benchmarks.tau2.domain import Tau2Domain
 from tausweep.benchmarks.tau2.environment import Tau2Environment
 from tausweep.benchmarks.tau2.importer import missing_library, upstream
-from tausweep.benchmarks.tau2.providers import reroute, with_providers
-from tausweep.benchmarks.tau2.worlds import Worlds
+from tausweep.benchmarks.tau2.providers import route_through_gateway, with_providers
+from tausweep.benchmarks.tau2.worlds import WorldFactory
 from tausweep.benchmarks.tool_execution import in_thread
 from tausweep.episode.faults import Blame, EpisodeFault, Reason
 from tausweep.episode.interfaces import Environment, Models, ToolResult
@@ -26,26 +26,29 @@ from tausweep.errors import InputError, suggest
 from tausweep.job.schema import Model
 
 NAME = "banking_knowledge"
-_USUAL_RETRIEVAL = "alltools"
-_DISCOVERED = "call_discoverable_agent_tool"
+_DEFAULT_RETRIEVAL = "alltools"
+_DISCOVERABLE = "call_discoverable_agent_tool"
 _TUNABLE = ("top_k", "grep_top_k", "case_sensitive", "reranker_min_score")
 _SHELL_VARIABLES = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "USER")
-_shells = threading.Semaphore(2 * (os.cpu_count() or 1))  # or load would trip upstream's timeout
+# With more shells at once, the machine's load would trip upstream's timeout.
+_shell_slots = threading.Semaphore(2 * (os.cpu_count() or 1))
 
 
 def retrieval_variant(domain: str, settings: CellSettings | None) -> str | None:
     """Return the retrieval setting of a stored cell, if its domain has one and it is known."""
     if domain != NAME or settings is None:
         return None
-    return str(settings.options.get("retrieval_variant") or _USUAL_RETRIEVAL)
+    return str(settings.options.get("retrieval_variant") or _DEFAULT_RETRIEVAL)
 
 
-class BankingWorlds(Worlds):
-    """Copies of banking's environment, which share its search pipelines."""
+class BankingWorldFactory(WorldFactory):
+    """Makes copies of banking's environment, which share its search pipelines."""
 
     def fit(self, environment: Any, task: Task) -> None:
-        """Upstream logs a reading call only if the task's own solution makes it."""
-        wanted = {a.arguments.get("agent_tool_name") for a in task.actions if a.name == _DISCOVERED}
+        """Log a reading call only if the task's own solution makes it, as upstream does."""
+        wanted = {
+            a.arguments.get("agent_tool_name") for a in task.actions if a.name == _DISCOVERABLE
+        }
         environment.tools.set_read_log_allowlist(wanted - {None, ""})
 
     def shared(self, template: Any) -> list[Any]:
@@ -65,15 +68,17 @@ class Banking(Tau2Domain):
         super().__init__(NAME, options)
         self.retrieval = upstream(f"domains.{NAME}.retrieval")
         self.variant = self._variant(options)
-        self.worlds = BankingWorlds(NAME, self.worlds.build)
-        self.worlds.quick = True  # the tools that wait for a provider or a shell get threads below
-        reroute()
+        self.worlds = BankingWorldFactory(NAME, self.worlds.build)
+        self.worlds.fast_tools = (
+            True  # BankingEnvironment runs the searches and the shell in threads
+        )
+        route_through_gateway()
         _patch_search_and_shell()
         sandbox = upstream("knowledge.sandbox_manager")
         try:
             template = self.worlds.template(False)
             if self.variant.shell:
-                _try_sandbox(template.tools)
+                _check_sandbox(template.tools)
         except ModuleNotFoundError as error:
             raise missing_library(error) from None
         except sandbox.SandboxRuntimeError as error:
@@ -87,15 +92,13 @@ class Banking(Tau2Domain):
         name = str(options.get("retrieval_variant") or self.retrieval.DEFAULT_RETRIEVAL_VARIANT)
         known = self.retrieval.get_all_variant_names()
         if name not in (*known, *self.retrieval.RETRIEVAL_VARIANT_ALIASES):
-            raise InputError(
-                f"options.retrieval_variant: no setting {name!r}. {suggest(name, known)}"
-            )
+            fix = suggest(name, known)
+            raise InputError(f"options.retrieval_variant: no setting {name!r}. {fix}")
         tuned = options.get("retrieval_kwargs") or {}
         for key in tuned:
             if key not in _TUNABLE:  # upstream would ignore it
-                raise InputError(
-                    f"options.retrieval_kwargs.{key}: unknown. {suggest(key, _TUNABLE)}"
-                )
+                fix = suggest(key, _TUNABLE)
+                raise InputError(f"options.retrieval_kwargs.{key}: unknown. {fix}")
         return self.retrieval.resolve_variant(name, **tuned)
 
     @functools.cached_property
@@ -127,7 +130,7 @@ class Banking(Tau2Domain):
         return models
 
     def replays(self, tool: str) -> bool:
-        return tool in self.worlds.marks
+        return tool in self.worlds.tool_types
 
     async def open(self, task: Task, mode: str, services: Services) -> Environment:
         return await BankingEnvironment(self, task, services).start()
@@ -156,12 +159,10 @@ class BankingEnvironment(Tau2Environment):
         return await super().call(requestor, name, arguments)
 
     def _in_sandbox(self, tool: Callable[[], ToolResult]) -> ToolResult:
-        with _shells:
+        with _shell_slots:
             if self.sandbox is None:
-                domain = self.domain
-                self.sandbox = domain.retrieval._create_sandbox(
-                    domain.knowledge, domain.variant.shell
-                )
+                create_sandbox = self.domain.retrieval._create_sandbox
+                self.sandbox = create_sandbox(self.domain.knowledge, self.domain.variant.shell)
                 self.world.environment.tools._sandbox = self.sandbox
             result = tool()
         if result.error and "sandbox-runtime" in result.content:
@@ -173,8 +174,8 @@ class BankingEnvironment(Tau2Environment):
             self.sandbox.cleanup()
 
 
-def _try_sandbox(toolkit: Any) -> None:
-    """A sandbox that is installed and cannot start would pass for an agent that cannot search."""
+def _check_sandbox(toolkit: Any) -> None:
+    """Check that the sandbox can run a command, or its failure would be blamed on the agent."""
     with toolkit._sandbox as sandbox:
         status, output, said = sandbox.run_command("ls INDEX.*")
     toolkit._sandbox = None
@@ -186,7 +187,8 @@ def _try_sandbox(toolkit: Any) -> None:
 def _patch_search_and_shell() -> None:
     """Keep the clock out of search results, and providers' keys out of the shell."""
     pipeline = upstream("knowledge.pipeline")
-    ticks = itertools.count()  # every step takes 0 ms, and not no time, which is worded otherwise
+    # Each step is shown as 0 ms. The clock must still advance: upstream words a true 0 differently.
+    ticks = itertools.count()
     pipeline.time = SimpleNamespace(perf_counter=lambda: next(ticks) * 1e-12)
 
     def run(command: list[str], **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""One of upstream's domains: its tasks and prompts, and fresh worlds for its episodes."""
+"""Hosts one domain of `tau2`: its tasks, its prompts, and a new world for each episode."""
 
 import functools
 import inspect
@@ -12,7 +12,7 @@ from tausweep.benchmarks.provenance import hash_files
 from tausweep.benchmarks.tau2.environment import Tau2Environment
 from tausweep.benchmarks.tau2.importer import upstream
 from tausweep.benchmarks.tau2.tasks import read_message, read_task
-from tausweep.benchmarks.tau2.worlds import Worlds
+from tausweep.benchmarks.tau2.worlds import WorldFactory
 from tausweep.episode.interfaces import Environment
 from tausweep.episode.task import PromptSet, Task
 from tausweep.episode.transcript import Json, Message
@@ -31,23 +31,18 @@ class Tau2Domain(HostedDomain):
         known = [option for option in parameters if option not in _NOT_OPTIONS]
         for option in options:
             if option not in known and not takes_any:
-                raise InputError(
-                    f"options.{option}: {name} has no such option. {suggest(option, known)}"
-                )
-        self.worlds = Worlds(name, functools.partial(self.module.get_environment, **options))
+                fix = suggest(option, known)
+                raise InputError(f"options.{option}: {name} has no such option. {fix}")
+        self.worlds = WorldFactory(name, functools.partial(self.module.get_environment, **options))
         self._schemas: dict[Any, list[Json]] = {}
 
     def content_hash(self) -> str:
         code = Path(self.module.__file__).parent
         data = upstream("utils.utils").DATA_DIR / "tau2/domains" / self.name
-        tasks = ("task", "split_")
-        return hash_files(
-            [
-                *code.glob("*.py"),
-                *(code.parents[1] / "environment").glob("*.py"),
-                *(f for f in data.rglob("*") if not f.relative_to(data).parts[0].startswith(tasks)),
-            ]
-        )
+        task_files = ("task", "split_")
+        files = [*code.glob("*.py"), *(code.parents[1] / "environment").glob("*.py")]
+        files += (f for f in data.rglob("*") if not str(f.relative_to(data)).startswith(task_files))
+        return hash_files(files)
 
     def tasks(self, split: str | None) -> list[Task]:
         splits = self.splits or ["base"]
@@ -73,7 +68,9 @@ class Tau2Domain(HostedDomain):
 
     def parse(self, task_id: str, definition: Json, attributes: Json) -> Task:
         actions = read_task(definition, {}).actions
-        known: Json = {"writes": sum(self.worlds.marks.get(a.name) == "write" for a in actions)}
+        known: Json = {
+            "writes": sum(self.worlds.tool_types.get(a.name) == "write" for a in actions)
+        }
         for split in ("train", "test"):
             if task_id in self.splits.get(split, ()):
                 known["split"] = split
@@ -88,47 +85,45 @@ class Tau2Domain(HostedDomain):
         return str(self.worlds.template(solo).get_policy())
 
     def prompts(self, task: Task, mode: str) -> PromptSet | None:
-        """Upstream's own agent and simulator write the prompts."""
+        """Return the prompts that upstream's own agent and simulator classes write."""
         agents = upstream("agent.llm_agent")
-        theirs = self.worlds.parse(task)
+        parsed = self.worlds.parse(task)
         history = (task.definition.get("initial_state") or {}).get("message_history") or []
         opening = [read_message(message) for message in history]
         solo = not has_user(mode)
-        if solo and not (self.worlds.has_solo and agents.LLMSoloAgent.check_valid_task(theirs)):
+        if solo and not (self.worlds.has_solo and agents.LLMSoloAgent.check_valid_task(parsed)):
             return None
-        if mode == "oracle-plan" and not agents.LLMGTAgent.check_valid_task(theirs):
+        if mode == "oracle-plan" and not agents.LLMGTAgent.check_valid_task(parsed):
             return None
-        policy = self.policy(theirs, solo)
+        policy = self.policy(parsed, solo)
         given = {"tools": [], "domain_policy": policy, "llm": "hosted"}
         if solo:
-            agent = agents.LLMSoloAgent(task=theirs, **given)
+            agent = agents.LLMSoloAgent(task=parsed, **given)
             if "solo" not in self._schemas:
                 done = [tool.openai_schema for tool in agent.tools]
-                self._schemas["solo"] = self.agent_tools() + self.user_tools(None) + done
+                self._schemas["solo"] = self.agent_tools + self.user_tools(None) + done
             return PromptSet(agent.system_prompt, policy, self._schemas["solo"], None, [], opening)
         if mode == "oracle-plan":
-            agent = agents.LLMGTAgent(task=theirs, **given)
+            agent = agents.LLMGTAgent(task=parsed, **given)
         else:
             agent = agents.LLMAgent(**given)
-        user_tools = self.user_tools(getattr(theirs, "user_tools", None))
+        user_tools = self.user_tools(getattr(parsed, "user_tools", None))
         user = upstream("user.user_simulator").UserSimulator(
-            tools=user_tools or None, instructions=str(theirs.user_scenario), llm="hosted"
+            tools=user_tools or None, instructions=str(parsed.user_scenario), llm="hosted"
         )
         greeting = upstream("orchestrator.orchestrator").DEFAULT_FIRST_AGENT_MESSAGE.content
         return PromptSet(
             sys.intern(agent.system_prompt),  # so that equal prompts are pickled and held once
             policy,
-            self.agent_tools(),
+            self.agent_tools,
             user.system_prompt,
             user_tools,
             opening or [Message("assistant", greeting)],
         )
 
+    @functools.cached_property
     def agent_tools(self) -> list[Json]:
-        if "agent" not in self._schemas:
-            tools = self.worlds.template(False).get_tools()
-            self._schemas["agent"] = [tool.openai_schema for tool in tools]
-        return self._schemas["agent"]
+        return [tool.openai_schema for tool in self.worlds.template(False).get_tools()]
 
     def user_tools(self, include: list[str] | None) -> list[Json]:
         key = None if include is None else tuple(include)

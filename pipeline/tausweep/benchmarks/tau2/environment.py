@@ -1,8 +1,9 @@
-"""An episode's world in one of upstream's domains, and the checks on its end state."""
+"""Runs an episode's tools in a domain of `tau2`, and checks the state in which it ends."""
 
 import asyncio
 import contextlib
 import copy
+import functools
 import json
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -10,9 +11,14 @@ from typing import Any, Self, TypeVar
 
 from tausweep.benchmarks.overlay import Table, touched_records
 from tausweep.benchmarks.protocol import Services
-from tausweep.benchmarks.tau2.importer import Generated, upstream
-from tausweep.benchmarks.tau2.worlds import COPY_ON_WRITE, World, Worlds
-from tausweep.benchmarks.tool_execution import RAN_AWAY, in_child, in_thread, may_run_away
+from tausweep.benchmarks.tau2.importer import InterceptedRequest, upstream
+from tausweep.benchmarks.tau2.worlds import COPY_ON_WRITE, World, WorldFactory
+from tausweep.benchmarks.tool_execution import (
+    TOOK_TOO_LONG,
+    in_forked_process,
+    in_thread,
+    may_never_finish,
+)
 from tausweep.episode.difference import check_database
 from tausweep.episode.faults import Blame, EpisodeFault, Reason
 from tausweep.episode.interfaces import Environment, ToolResult
@@ -26,7 +32,7 @@ T = TypeVar("T")
 class Tau2Environment(Environment):
     world: World
 
-    def __init__(self, worlds: Worlds, task: Task, solo: bool, services: Services) -> None:
+    def __init__(self, worlds: WorldFactory, task: Task, solo: bool, services: Services) -> None:
         self.worlds = worlds
         self.task = task
         self.solo = solo
@@ -38,31 +44,28 @@ class Tau2Environment(Environment):
         return self
 
     async def run(self, work: Callable[[], T]) -> T:
-        return work() if self.worlds.quick else await in_thread(work)
+        return work() if self.worlds.fast_tools else await in_thread(work)
 
     async def call(self, requestor: Speaker, name: str, arguments: Json) -> ToolResult:
         self.calls.append((requestor, name, json.dumps(arguments)))
-
-        def tool() -> ToolResult:
-            return self.respond(self.world, requestor, name, arguments)
-
-        reads = self.worlds.marks.get(name) in ("read", "generic", "think")
-        if reads and may_run_away(name, arguments):
-            return await in_child(tool)
-        if self.worlds.quick:
+        tool = functools.partial(self.respond, self.world, requestor, name, arguments)
+        reads = self.worlds.tool_types.get(name) in ("read", "generic", "think")
+        if reads and may_never_finish(name, arguments):
+            return await in_forked_process(tool)
+        if self.worlds.fast_tools:
             return tool()
         try:
             return await asyncio.wait_for(in_thread(tool), self.services.tool_timeout)
         except TimeoutError:
             if reads:
-                return RAN_AWAY
+                return TOOK_TOO_LONG
             # Its thread may yet write, so no end state of this episode can be trusted.
             detail = f"{name} outlasted `timeouts.tool`"
             raise EpisodeFault(Reason.TOOL_TIMEOUT, Blame.TOOL, detail) from None
 
     def respond(self, world: World, requestor: Speaker, name: str, arguments: Json) -> ToolResult:
         call = SimpleNamespace(id="", name=name, arguments=arguments, requestor=requestor)
-        with world.acting(reading=self.worlds.marks.get(name) == "read") as environment:
+        with world.active(reading=self.worlds.tool_types.get(name) == "read") as environment:
             result = environment.get_response(call)
             if result.error:  # upstream's loop syncs after every step, its tools only on success
                 environment.sync_tools()
@@ -77,7 +80,7 @@ class Tau2Environment(Environment):
             return []
         world = self.graded_world()
         checks = [check_database(*_contents(self.reference(), world))]
-        with world.acting() as environment:
+        with world.active() as environment:
             for assertion in copy.deepcopy(criteria.env_assertions or []):
                 detail = json.dumps(assertion.arguments, default=str)
                 try:
@@ -88,42 +91,47 @@ class Tau2Environment(Environment):
         return checks
 
     def graded_world(self) -> World:
-        """τ³-bench grades a replay of only the calls marked as mutating, and some others write."""
+        """Return the world whose state is graded.
+
+        τ³-bench grades a replay of only the calls that it marks as mutating. That can differ from
+        the episode's own world, since some unmarked tools write too.
+        """
         mutates = getattr(self.world.environment, "_is_mutating_tool", None)
         if mutates is None or self.worlds.name in COPY_ON_WRITE:
             return self.world
         world = self.worlds.start(self.task, self.solo)
         for requestor, name, arguments in self.calls:
-            if name in self.worlds.marks and mutates(name):
+            if name in self.worlds.tool_types and mutates(name):
                 self.respond(world, requestor, name, json.loads(arguments))
         return world
 
     def reference(self) -> World:
+        """Return the world as the task's reference solution leaves it."""
         if self.task not in self.worlds.references:
             world = self.worlds.start(self.task, solo=False)
             for action in copy.deepcopy(self.task.actions):
-                reading = self.worlds.marks.get(action.name) == "read"
+                reading = self.worlds.tool_types.get(action.name) == "read"
                 # As upstream: a reference action that raises is passed over. `audit` lists them.
-                with world.acting(reading) as environment, contextlib.suppress(Exception):
+                with world.active(reading) as environment, contextlib.suppress(Exception):
                     environment.make_tool_call(action.name, action.requestor, **action.arguments)
             self.worlds.references[self.task] = world
         return self.worlds.references[self.task]
 
     def writes(self, tool: str) -> bool:
-        return self.worlds.marks.get(tool) == "write"
+        return self.worlds.tool_types.get(tool) == "write"
 
     def judge_request(self, messages: Sequence[Message]) -> list[Json]:
-        """Upstream's judge writes its prompt inside the function that sends it."""
+        """Intercept the request of upstream's judge, which builds and sends it in one function."""
         judge = upstream("evaluator.evaluator_nl_assertions").NLAssertionsEvaluator
         try:
             judge.evaluate_nl_assertions(messages, list(self.task.judged))
-        except Generated as request:
+        except InterceptedRequest as request:
             return [{"role": sent.role, "content": sent.content} for sent in request.args[0]]
         raise EpisodeFault(Reason.ERROR, Blame.HARNESS, "the source's judge asked no model")
 
 
 def _contents(expected: World, actual: World) -> tuple[Json, Json]:
-    """Both worlds' databases as plain data, less the records that neither touched."""
+    """Return both worlds' databases as plain data, without the records that neither touched."""
     contents: tuple[Json, Json] = {}, {}
     seen = []
     for prefix, toolkit in expected.toolkits().items():

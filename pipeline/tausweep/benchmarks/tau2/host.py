@@ -1,4 +1,4 @@
-"""A release of `tau2`, installed or checked out."""
+"""Hosts a release of `tau2`, installed or checked out."""
 
 import importlib.metadata
 import tomllib
@@ -33,7 +33,7 @@ class Tau2(Benchmark):
 
     def domains(self) -> list[str]:
         names = sorted(file.parent.name for file in self.package.glob("domains/*/environment.py"))
-        return names + ["telecom-workflow"] * ("telecom" in names)
+        return [*names, "telecom-workflow"] if "telecom" in names else names
 
     def domain(self, name: str, options: Json, grading_only: bool = False) -> HostedDomain:
         if name == banking.NAME:

@@ -8,23 +8,23 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tausweep.benchmarks.hosting import bare_package, standing_in
+from tausweep.benchmarks.hosting import bare_package, stubbed
 from tausweep.errors import InputError
 from tausweep.variables import temporary_variables
 
 
-class Generated(BaseException):
+class InterceptedRequest(BaseException):
     """Carries the messages that upstream's code was about to send to a model."""
 
 
 def install(package: Path, data: Path | None) -> None:
-    """Put a bare module in place of `tau2/__init__.py`, and a stand-in for `llm_utils`."""
+    """Put a bare module in place of `tau2/__init__.py`, and a stub in place of `llm_utils`."""
     if loaded := sys.modules.get("tau2"):
         if list(loaded.__path__) != [str(package)]:
             raise RuntimeError(f"this process already hosts {loaded.__path__[0]}")
         return
     sys.modules["tau2"] = bare_package("tau2", package)
-    sys.modules["tau2.utils.llm_utils"] = _LlmUtils("tau2.utils.llm_utils")
+    sys.modules["tau2.utils.llm_utils"] = _LlmUtilsStub("tau2.utils.llm_utils")
     # Tools store whatever a model passes, and pydantic warns each time that it is dumped.
     warnings.filterwarnings("ignore", "Pydantic serializer warnings")
     with contextlib.suppress(ImportError):
@@ -32,7 +32,7 @@ def install(package: Path, data: Path | None) -> None:
     # This import reads where the data is, and would load the checkout's .env over the job's keys.
     variables = {"PYTHON_DOTENV_DISABLED": "1"} | ({"TAU2_DATA_DIR": str(data)} if data else {})
     # It wants deepdiff for a helper that no episode calls, and deepdiff imports pandas.
-    with temporary_variables(variables), standing_in("deepdiff", DeepDiff=_deep_diff):
+    with temporary_variables(variables), stubbed("deepdiff", DeepDiff=_deep_diff):
         upstream("utils.utils")
 
 
@@ -41,6 +41,7 @@ def _deep_diff(*args: Any, **kwargs: Any) -> Any:
 
 
 def upstream(module: str) -> Any:
+    """Import a module of `tau2`, by its name within that package."""
     try:
         return importlib.import_module(f"tau2.{module}")
     except ModuleNotFoundError as error:
@@ -54,12 +55,12 @@ def missing_library(error: ModuleNotFoundError) -> InputError:
     )
 
 
-class _LlmUtils(ModuleType):
+class _LlmUtilsStub(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
 
-        def refuse(*_: Any, messages: Any = None, **__: Any) -> None:
-            raise Generated(messages)
+        def intercept(*_: Any, messages: Any = None, **__: Any) -> None:
+            raise InterceptedRequest(messages)
 
-        return refuse
+        return intercept

@@ -50,14 +50,14 @@ async def with_providers(work: Callable[[], T], models: Models | None) -> T:
         return work()
 
     result = await in_thread(connected)
-    # Upstream would drop a document, or hand the agent an error. An outage is neither.
+    # Upstream hides a failed call by dropping a document or giving the agent an error message.
     if bridge.failure:
         raise bridge.failure
     return result
 
 
-class _Client:
-    """The two methods of OpenAI's client that upstream uses."""
+class _GatewayClient:
+    """Replaces OpenAI's client, and has only the two methods that upstream uses."""
 
     def __init__(self, **_: Any) -> None:
         self.embeddings = SimpleNamespace(create=self._embed)
@@ -65,9 +65,8 @@ class _Client:
         self.beta = self
 
     def _embed(self, input: list[str], **_: Any) -> Any:
-        if (
-            bridge := _bridge.get(None)
-        ) is None:  # a template is being built, which must cost nothing
+        bridge = _bridge.get(None)
+        if bridge is None:  # a template is being built, which must cost nothing
             return SimpleNamespace(data=[SimpleNamespace(embedding=[1.0])] * len(input))
 
         def usable(reply: Json) -> bool:
@@ -86,33 +85,30 @@ class _Client:
 
         schema = response_format.model_json_schema() | {"additionalProperties": False}
         shape = {"name": response_format.__name__, "schema": schema, "strict": True}
-        body = {
-            "messages": messages,
-            "response_format": {"type": "json_schema", "json_schema": shape},
-        }
+        output_format = {"type": "json_schema", "json_schema": shape}
+        body = {"messages": messages, "response_format": output_format}
         bridge = _bridge.get()
-        reply = bridge.wait_for(
-            bridge.models.call_for_tool("reranker", body, lambda r: bool(parsed(r)))
-        )
-        return SimpleNamespace(
-            choices=[SimpleNamespace(message=SimpleNamespace(parsed=parsed(reply)))]
-        )
+        call = bridge.models.call_for_tool("reranker", body, lambda reply: bool(parsed(reply)))
+        message = SimpleNamespace(parsed=parsed(bridge.wait_for(call)))
+        return SimpleNamespace(choices=[SimpleNamespace(message=message)])
 
 
-class _Pool(ThreadPoolExecutor):
+class _ContextThreadPool(ThreadPoolExecutor):
+    """A thread pool that runs each task in the context of the thread that submitted it."""
+
     def submit(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         return super().submit(contextvars.copy_context().run, work, *args, **kwargs)
 
 
-def reroute() -> None:
+def route_through_gateway() -> None:
+    """Patch upstream's embedders and reranker to call models through the gateway."""
     reranker = upstream("knowledge.postprocessors.pointwise_llm_reranker")
-    reranker.OpenAI, reranker.ThreadPoolExecutor = _Client, _Pool
+    reranker.OpenAI, reranker.ThreadPoolExecutor = _GatewayClient, _ContextThreadPool
     for name in ("openai", "openrouter"):
-        upstream(f"knowledge.embedders.{name}_embedder").OpenAI = _Client
+        upstream(f"knowledge.embedders.{name}_embedder").OpenAI = _GatewayClient
     # Upstream's own caches write to the working directory, and pass calls between episodes.
-    nothing = SimpleNamespace(get=lambda *_: None, put=lambda *_: None)
-    upstream("knowledge.document_preprocessors.embedding_indexer").get_embeddings_cache = lambda: (
-        nothing
-    )
+    no_cache = SimpleNamespace(get=lambda *_: None, put=lambda *_: None)
+    indexer = upstream("knowledge.document_preprocessors.embedding_indexer")
+    indexer.get_embeddings_cache = lambda: no_cache
     encoder = upstream("knowledge.input_preprocessors.embedding_encoder")
-    encoder.get_cached_query_embedding, encoder.cache_query_embedding = nothing.get, nothing.put
+    encoder.get_cached_query_embedding, encoder.cache_query_embedding = no_cache.get, no_cache.put

@@ -1,4 +1,4 @@
-"""Reads a task in τ²-bench's form. Needs none of upstream's code."""
+"""Reads a task in τ²-bench's format, without any of upstream's code."""
 
 import json
 import re
@@ -37,13 +37,10 @@ def read_task(definition: Json, attributes: Mapping[str, str | int]) -> Task:
 
 
 def _read_action(action: Json) -> Action:
-    compare = action.get("compare_args")
-    return Action(
-        action["name"],
-        action["arguments"],
-        action.get("requestor", "assistant"),
-        None if compare is None else tuple(compare),
-    )
+    listed = action.get("compare_args")
+    compare = None if listed is None else tuple(listed)
+    requestor = action.get("requestor", "assistant")
+    return Action(action["name"], action["arguments"], requestor, compare)
 
 
 def read_message(message: Json) -> Message:
@@ -58,7 +55,7 @@ def read_message(message: Json) -> Message:
 
 
 def without_nulls(value: Any) -> Any:
-    """Releases differ in which empty fields they write, and that is no change to a task."""
+    """Drop null fields at every depth, since releases differ in which of them they write."""
     if isinstance(value, dict):
         return {key: without_nulls(item) for key, item in value.items() if item is not None}
     return [without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -21,10 +21,11 @@ from tausweep.benchmarks.tau2.importer import upstream
 from tausweep.episode.task import Task
 from tausweep.errors import InputError
 
-# Large databases, in domains whose READ tools are known not to write.
+# These domains have large databases, and their READ tools are known not to write.
 COPY_ON_WRITE = ("airline", "retail")
-# Domains whose tools are known to return at once. Any other's run in threads.
-QUICK = ("airline", "retail", "telecom", "mock")
+# These domains' tools are known to return at once. The tools of any other domain run in threads.
+FAST_DOMAINS = ("airline", "retail", "telecom", "mock")
+FAST_DOMAINS = ("airline", "retail", "telecom", "mock")
 
 _ids: contextvars.ContextVar[Iterator[int]] = contextvars.ContextVar("ids")
 
@@ -41,32 +42,35 @@ class World:
         return {prefix: kit for prefix, kit in kits.items() if kit is not None}
 
     @contextlib.contextmanager
-    def acting(self, reading: bool = False) -> Iterator[Any]:
+    def active(self, reading: bool = False) -> Iterator[Any]:
+        """Yield the environment for a call, with repeatable ids. `reading` skips copying."""
         fields = getattr(self.environment.tools.db, "__dict__", {})
-        lending = [table for table in fields.values() if reading and type(table) is Table]
-        for table in lending:
+        views = [table for table in fields.values() if reading and type(table) is Table]
+        for table in views:
             table.reading = True
         token = _ids.set(self.ids)
         try:
             yield self.environment
         finally:
             _ids.reset(token)
-            for table in lending:
+            for table in views:
                 table.end_reading()
 
 
-class Worlds:
+class WorldFactory:
+    """Makes the worlds of one domain, as copies of a template that is built once."""
+
     def __init__(self, name: str, build: Callable[..., Any]) -> None:
         self.name = name
         self.build = build
-        self.quick = name in QUICK
+        self.fast_tools = name in FAST_DOMAINS
         self.references: dict[Task, World] = {}  # each task's end state under its own solution
         self._templates: dict[bool, Any] = {}
         self._copiers: dict[tuple[bool, bool], Callable[[], Any]] = {}
         self._parsed: dict[Task, Any] = {}
 
     def template(self, solo: bool) -> Any:
-        """The environment as built. It is never written to."""
+        """Return the environment as upstream built it. It must never be written to."""
         if solo not in self._templates:
             try:
                 built = self.build(solo_mode=True) if solo else self.build()
@@ -85,8 +89,8 @@ class Worlds:
             return False
 
     @functools.cached_property
-    def marks(self) -> dict[str, str]:
-        """Each tool's mark: read, write, think or generic."""
+    def tool_types(self) -> dict[str, str]:
+        """The type that upstream gives each tool: read, write, think or generic."""
         kits = reversed(World(self.template(False)).toolkits().values())
         return {name: kit.tool_type(name).value for kit in kits for name in kit.tools}
 
@@ -96,7 +100,7 @@ class Worlds:
         return self._parsed[task]
 
     def start(self, task: Task, solo: bool) -> World:
-        """A world of its own, in the task's initial state."""
+        """Return a new world in the task's initial state."""
         state = copy.deepcopy(self.parse(task).initial_state)
         data = state and state.initialization_data
         kind = solo, self.name in COPY_ON_WRITE and not data
@@ -104,7 +108,7 @@ class Worlds:
             self._copiers[kind] = self._copier(*kind)
         world = World(self._copiers[kind]())
         self.fit(world.environment, task)
-        with world.acting() as environment:
+        with world.active() as environment:
             environment.set_state(
                 initialization_data=data,
                 initialization_actions=state and state.initialization_actions,
@@ -116,13 +120,16 @@ class Worlds:
         """Apply what upstream's runner builds into an environment for one task."""
 
     def shared(self, template: Any) -> list[Any]:
-        """Parts that no episode changes, and so need no copy."""
+        """Return the parts of the template that no episode changes, and that need no copy."""
         return [template.policy]
 
     def _copier(self, solo: bool, overlay: bool) -> Callable[[], Any]:
+        """Return a function that copies the template, with a copy-on-write database if asked."""
         template = self.template(solo)
         database = template.tools.db
-        kept = {id(part): part for part in self.shared(template) + [database] * overlay}
+        kept = {id(part): part for part in self.shared(template)}
+        if overlay:
+            kept[id(database)] = database
         large = {name: Shared(t) for name, t in database if isinstance(t, dict)} if overlay else {}
 
         class TemplatePickler(pickle.Pickler):
@@ -141,14 +148,14 @@ class Worlds:
                     self.view = database.model_copy(update=tables | rest)
                 return self.view
 
-        frozen = io.BytesIO()
+        buffer = io.BytesIO()
         try:
-            TemplatePickler(frozen, pickle.HIGHEST_PROTOCOL).dump(template)
+            TemplatePickler(buffer, pickle.HIGHEST_PROTOCOL).dump(template)
         except (pickle.PicklingError, TypeError, AttributeError):
             # A lab's domain may hold a lock or a connection. Build it anew, as upstream does.
             return functools.partial(self.build, **({"solo_mode": True} if solo else {}))
-        image = frozen.getvalue()
-        return lambda: TemplateUnpickler(io.BytesIO(image)).load()
+        pickled = buffer.getvalue()
+        return lambda: TemplateUnpickler(io.BytesIO(pickled)).load()
 
 
 def _make_repeatable(toolkit: Any) -> None:
