@@ -17,7 +17,7 @@ from tausweep.job import schema
 
 @dataclass
 class DomainListing:
-    """What planning knows of one domain of one benchmark, without importing its source."""
+    """The facts about one domain that planning uses, so that it need not import the source."""
 
     source: str
     options: Json

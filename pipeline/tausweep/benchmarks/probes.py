@@ -40,7 +40,7 @@ async def with_triviality(domain: HostedDomain, task: Task) -> Task:
 
 @dataclass
 class AuditFindings:
-    """What a domain's tasks reward without skill, as shares of its tasks and as lists of ids.
+    """The tasks of a domain that reward no skill or fail their own solution, as shares and ids.
 
     A task with judged assertions never counts as passed, since no judge is asked.
     """

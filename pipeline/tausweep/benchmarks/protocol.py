@@ -26,7 +26,7 @@ class Release:
 
 @dataclass(frozen=True)
 class Services:
-    """What a worker provides to an episode's tools. Grading alone needs none of it."""
+    """The services that a worker provides to an episode's tools. Grading alone needs none."""
 
     models: Models | None = None
     tool_timeout: float | None = None

@@ -19,11 +19,11 @@ from tausweep.episode.transcript import Json
 T = TypeVar("T")
 
 CPU_SECONDS = 3
-TOOK_TOO_LONG = ToolResult("Error: the tool took too long, and was stopped.", True)
+TIMED_OUT = ToolResult("Error: the tool took too long, and was stopped.", True)
 _fork_slots = threading.Semaphore(os.cpu_count() or 1)
 
 
-def may_never_finish(name: str, arguments: Json) -> bool:
+def may_hang(name: str, arguments: Json) -> bool:
     """Say whether a model's arguments could keep this read-only tool computing without end."""
     return name == "grep" or (name == "calculate" and "**" in str(arguments))
 
@@ -56,15 +56,15 @@ async def in_thread(function: Callable[[], T]) -> T:
     return await asyncio.wrap_future(future)
 
 
-async def in_forked_process(tool: Callable[[], ToolResult]) -> ToolResult:
+async def in_fork(tool: Callable[[], ToolResult]) -> ToolResult:
     """Run a read-only tool in a forked process, since nothing can stop a thread that holds the GIL.
 
     The limit is on CPU time, so the result does not depend on the machine's load.
     """
-    return await in_thread(lambda: _fork(tool))
+    return await in_thread(lambda: _run_forked(tool))
 
 
-def _fork(tool: Callable[[], ToolResult]) -> ToolResult:
+def _run_forked(tool: Callable[[], ToolResult]) -> ToolResult:
     with _fork_slots:
         reading, writing = os.pipe()
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -86,7 +86,7 @@ def _fork(tool: Callable[[], ToolResult]) -> ToolResult:
             answer = pipe.read()
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if status == -signal.SIGPROF:
-        return TOOK_TOO_LONG
+        return TIMED_OUT
     if status or not answer:
         raise EpisodeFault(Reason.TOOL_FAILED, Blame.TOOL, f"the tool ended with status {status}")
     result: ToolResult = pickle.loads(answer)

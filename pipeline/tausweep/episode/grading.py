@@ -64,7 +64,7 @@ def score(
 
 
 def hang_ups(messages: Sequence[Message], stop_words: Sequence[str], passed: bool) -> list[str]:
-    """Flags for a customer who left before the agent could act. They rest on English keywords."""
+    """Return flags for a customer who left before the agent could act, by English keywords."""
     if len(messages) < 2 or messages[-1].role != "user":
         return []
     question, answer = messages[-2].content or "", messages[-1].content or ""
@@ -77,15 +77,11 @@ def hang_ups(messages: Sequence[Message], stop_words: Sequence[str], passed: boo
 
 def _check_actions(actions: Sequence[Action], messages: Sequence[Message]) -> list[Check]:
     made = [(call.name, call.parsed()) for message in messages for call in message.tool_calls]
-    return [
-        Check(
-            "action",
-            action.name,
-            any(action.is_met_by(*call) for call in made),
-            json.dumps(action.arguments),
-        )
-        for action in actions
-    ]
+    checks = []
+    for action in actions:
+        met = any(action.is_met_by(*call) for call in made)
+        checks.append(Check("action", action.name, met, json.dumps(action.arguments)))
+    return checks
 
 
 def _check_facts(facts: Sequence[str], messages: Sequence[Message]) -> list[Check]:

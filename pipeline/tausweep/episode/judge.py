@@ -13,7 +13,10 @@ _VERDICTS = {"true": True, "false": False}
 
 
 async def ask_judge(models: Models, request: list[Json], assertions: Sequence[str]) -> list[Check]:
-    """A reply with fewer verdicts than assertions is unusable: it must never count as a pass."""
+    """Return the judge's verdicts on these assertions.
+
+    A reply with fewer verdicts than assertions is unusable: it must never count as a pass.
+    """
 
     def usable(reply: Message) -> bool:
         return len(_read_verdicts(reply)) >= len(assertions)
@@ -22,14 +25,14 @@ async def ask_judge(models: Models, request: list[Json], assertions: Sequence[st
 
 
 def unfenced(text: str) -> str:
-    """The JSON of a reply, without the code fence that some models put around it."""
+    """Return the JSON of a reply, without the code fence that some models put around it."""
     text = text.strip()
     return fenced[1] if not text.startswith("{") and (fenced := _FENCE.search(text)) else text
 
 
 def _read_verdicts(reply: Message) -> list[Check]:
     try:
-        checks = [
+        return [
             Check(
                 "judge",
                 storable(str(result["expectedOutcome"])),
@@ -40,4 +43,3 @@ def _read_verdicts(reply: Message) -> list[Check]:
         ]
     except (ValueError, KeyError, TypeError, RecursionError):
         return []
-    return checks

@@ -19,7 +19,7 @@ async def replay(
     environment: Environment,
     replays: Callable[[str], bool],
 ) -> list[Difference]:
-    """Replay from message `start`. Returns each result that differs from the stored one."""
+    """Replay the calls from message `start` on, and return each result that has changed."""
     differences = []
     for turn, message in list(enumerate(messages))[start:]:
         for place, call in enumerate(message.tool_calls, turn + 1):
@@ -28,22 +28,20 @@ async def replay(
             now, _ = await run_tool(environment, message.role, call)
             answered = place < len(messages) and messages[place].role == "tool"
             stored = messages[place].content if answered else None
-            if stored is None or _meaning(stored) != _meaning(now):
+            if stored is None or _parsed(stored) != _parsed(now):
                 path = f"messages[{place}] {call.name}"
                 differences.append(Difference(path, *_excerpts(stored or "", now)))
     return differences
 
 
 def _excerpts(stored: str, now: str) -> tuple[str, str]:
-    """Both results, from just before they part."""
-    parting = next(
-        (n for n, pair in enumerate(zip(stored, now, strict=False)) if len(set(pair)) > 1), 0
-    )
-    start = max(parting - 40, 0)
+    """Return a piece of both results, from just before the first character that differs."""
+    unequal = (n for n, (old, new) in enumerate(zip(stored, now, strict=False)) if old != new)
+    start = max(next(unequal, 0) - 40, 0)
     return json.dumps(stored[start:][:_EXCERPT]), json.dumps(now[start:][:_EXCERPT])
 
 
-def _meaning(result: str) -> Any:
+def _parsed(result: str) -> Any:
     try:
         return json.loads(result)
     except ValueError:

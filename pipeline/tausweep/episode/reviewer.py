@@ -52,7 +52,7 @@ class _Review(BaseModel):
 
 @dataclass
 class ReviewLabels:
-    """What a reviewer said of one episode. A label that does not apply to it is None."""
+    """The labels that a reviewer gave one episode. A label that does not apply to it is None."""
 
     agent_error: bool
     agent_decided: bool
@@ -74,15 +74,11 @@ def _read(reply: Message) -> _Review | None:
 async def ask_reviewer(models: Models, case: Json, messages: Sequence[Message]) -> ReviewLabels:
     """Have an episode labelled. `case` is shown as JSON: the policy, the task and `passed`."""
     speakers = {"assistant": "agent", "user": "customer", "tool": "tool"}
-    transcript = [
-        {"turn": turn, "from": speakers[message.role], "text": message.content}
-        | (
-            {"calls": [[c.name, c.arguments] for c in message.tool_calls]}
-            if message.tool_calls
-            else {}
-        )
-        for turn, message in enumerate(messages)
-    ]
+    transcript: list[Json] = []
+    for turn, message in enumerate(messages):
+        transcript.append({"turn": turn, "from": speakers[message.role], "text": message.content})
+        if message.tool_calls:
+            transcript[-1]["calls"] = [[call.name, call.arguments] for call in message.tool_calls]
     material = storable(json.dumps(case | {"transcript": transcript}, ensure_ascii=False))
     request = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": material}]
     review = _read(await models.complete("reviewer", request, usable=lambda m: bool(_read(m))))

@@ -1,4 +1,4 @@
-"""The changes to an agent's setting that labs report scores with."""
+"""Changes an agent's setting as labs do for reported scores: a think tool, or no policy."""
 
 import functools
 from dataclasses import replace
@@ -20,22 +20,24 @@ class Scaffold(NamedTuple):
     policy: bool = True
 
     def changes(self) -> Json:
+        """Return the fields that are not at their defaults."""
         return {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
 
     def shape(self, prompts: PromptSet, policy: str) -> PromptSet:
-        """`policy` is the source's own. What an addendum put after it stays."""
+        """Return the prompts with these changes made.
+
+        `policy` is the source's own text. If it is removed, what an addendum put after it stays.
+        """
         if not self.policy:
-            prompt = prompts.agent_prompt.replace(policy, "", 1)
+            rest = prompts.agent_prompt.replace(policy, "", 1)
             prompts = replace(
                 prompts,
-                agent_prompt=prompt if prompt.strip() else _BARE_PROMPT,
+                agent_prompt=rest if rest.strip() else _BARE_PROMPT,
                 policy=prompts.policy.removeprefix(policy),
             )
         if self.think_tool is not None:
-            prompts = replace(
-                prompts,
-                agent_tools=_with_thinking(ByIdentity(prompts.agent_tools), self.think_tool),
-            )
+            tools = _with_thinking(ByIdentity(prompts.agent_tools), self.think_tool)
+            prompts = replace(prompts, agent_tools=tools)
         return prompts
 
 

@@ -1,4 +1,4 @@
-"""What a benchmark hands to an episode: a task, its prompts, and the rules of play."""
+"""Defines what a benchmark hands to an episode: a task, its prompts, and the rules of play."""
 
 import sys
 from collections.abc import Mapping
@@ -33,10 +33,9 @@ class Action:
         if tool != self.name or arguments is None:
             return False
         # As upstream: without a list to compare, only the arguments that the model gave count.
-        names, absent = arguments if self.compare is None else self.compare, object()
-        return all(
-            arguments.get(name, absent) == self.arguments.get(name, absent) for name in names
-        )
+        names = arguments if self.compare is None else self.compare
+        absent = object()
+        return all(arguments.get(key, absent) == self.arguments.get(key, absent) for key in names)
 
 
 @dataclass(frozen=True, eq=False)  # two versions of one id are two tasks
@@ -82,7 +81,7 @@ class PromptSet:
 
     def with_addenda(self, addenda: Mapping[str, str]) -> "PromptSet":
         def extended(text: str, place: str) -> str:
-            # Interned, so that thousands of episodes hold one copy.
+            # The text is interned, so that thousands of episodes hold one copy.
             return sys.intern(f"{text}\n\n{addenda[place]}" if place in addenda else text)
 
         if not addenda:
@@ -98,7 +97,7 @@ class PromptSet:
 
 @dataclass(frozen=True)
 class Rules:
-    """How a source plays its episodes. The defaults are τ²-bench's."""
+    """The rules by which a source plays its episodes. The defaults are τ²-bench's."""
 
     max_steps: int = 200
     max_errors: int | None = 10

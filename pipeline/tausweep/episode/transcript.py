@@ -1,4 +1,4 @@
-"""The messages of an episode."""
+"""Defines the messages of an episode."""
 
 import json
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class ToolCall:
         return {"id": self.id, "type": "function", "function": function, **self.carry}
 
     def parsed(self) -> Json | None:
-        """The arguments, or None if they are not a JSON object."""
+        """Return the arguments, or None if they are not a JSON object."""
         try:
             arguments = json.loads(self.arguments.strip() or "{}")
         except (ValueError, RecursionError):
@@ -32,7 +32,7 @@ class ToolCall:
 
 @dataclass(slots=True)
 class Message:
-    """Roles are the agent's view: it is the assistant, and the customer is the user."""
+    """One message of an episode. The agent has the role `assistant`, and the customer `user`."""
 
     role: Literal["assistant", "user", "tool"]
     content: str | None
@@ -50,5 +50,5 @@ class Message:
 
 
 def storable(text: str) -> str:
-    """Text without half surrogate pairs, which JSON can carry but UTF-8 cannot."""
+    """Return the text with lone surrogates replaced, which JSON can carry but UTF-8 cannot."""
     return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,1 +1,1 @@
-"""The job file, and the cells that it describes."""
+"""Reads and validates a job, and lists the cells that it describes."""

@@ -1,4 +1,4 @@
-"""A job's cells: one level of each factor."""
+"""Expands a job into cells, each of which has one level of every factor."""
 
 import hashlib
 import itertools
@@ -17,7 +17,7 @@ MAX_CELLS = 100_000
 
 
 class Cell(NamedTuple):
-    """One level of each factor.
+    """A combination of one level of each factor.
 
     A new factor goes last, with a default level. Stored rows that lack it are read as that level.
     """
@@ -56,19 +56,17 @@ class TrialKey(NamedTuple):
     def episode_id(self) -> int:
         """Return the number under which the trial's replies are stored. It must never change.
 
-        A factor that has a default counts only at another level, so that adding one moves nothing.
+        A factor with a default counts only at its other levels, so adding one changes no id.
         """
         defaults, levels = Cell._field_defaults, self.cell._asdict().items()
-        labels = [level for factor, level in levels if factor not in defaults]
-        added = [
-            [factor, level] for factor, level in levels if defaults.get(factor, level) != level
-        ]
+        labels = [level for name, level in levels if name not in defaults]
+        added = [[name, level] for name, level in levels if defaults.get(name, level) != level]
         digest = hashlib.sha256(orjson.dumps([*labels, self.task_id, self.trial, *added])).digest()
         return int.from_bytes(digest[:8], signed=True)
 
 
 def list_cells(job: Job, domains: Mapping[str, Sequence[str]]) -> list[Cell]:
-    """The product of the factors, less `exclude`. `domains` holds each benchmark's domains."""
+    """Return the product of the factors, less `exclude`. `domains` is keyed by benchmark."""
     places = [(label, domain) for label in job.benchmarks for domain in domains[label]]
     factors: list[Any] = [places, job.modes, job.agents, job.users, job.addenda, job.reasoning]
     if math.prod(map(len, factors)) > MAX_CELLS:
@@ -79,7 +77,7 @@ def list_cells(job: Job, domains: Mapping[str, Sequence[str]]) -> list[Cell]:
     kept = [cell for cell in cells if not any(cell.matches(levels) for levels in job.exclude)]
     if not kept:
         raise InputError("exclude: leaves no cell. Remove an entry.")
-    # Without a user the simulators' cells would be the same, and paid for once each.
+    # In a mode without a user, cells that differ only in the simulator are merged, and paid once.
     return list(dict.fromkeys(c if has_user(c.mode) else c._replace(user=NO_USER) for c in kept))
 
 
@@ -94,6 +92,6 @@ def check_levels(levels: Mapping[Any, Sequence[str]], cells: Sequence[Cell], key
 
 
 def trial_seeds(seed: int, trials: int) -> list[int]:
-    """The seeds that upstream's runner gives its trials."""
+    """Return the seeds that upstream's runner gives its trials."""
     draws = random.Random(seed)
     return [draws.randint(0, 1_000_000) for _ in range(trials)]

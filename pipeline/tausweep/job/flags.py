@@ -15,6 +15,8 @@ _USERS = ("user_simulator", "dummy_user")
 
 @dataclass(frozen=True)
 class Flags:
+    """The values of the command-line flags. None stands for a flag that was not given."""
+
     domain: str | None = None
     source: str | None = None
     agent: str | None = None
@@ -34,7 +36,7 @@ class Flags:
     retrieval_config: str | None = None
 
     def given(self) -> list[str]:
-        return [f"--{name.replace('_', '-')}" for name in _present(vars(self))]
+        return [f"--{name.replace('_', '-')}" for name in _without_none(vars(self))]
 
     def job(self) -> Job:
         agent = self.agent or "llm_agent"
@@ -54,7 +56,7 @@ class Flags:
             "split": self.task_split_name,
             "task_ids": self.task_ids,
             "num_tasks": self.num_tasks,
-            "options": _present({"retrieval_variant": self.retrieval_config}),
+            "options": _without_none({"retrieval_variant": self.retrieval_config}),
         }
         fields = {
             "name": self.domain,
@@ -68,10 +70,10 @@ class Flags:
             "max_steps": self.max_steps,
             "max_errors": self.max_errors,
         }
-        return validate_job(_present(fields))
+        return validate_job(_without_none(fields))
 
 
-def _present(fields: dict[str, Any]) -> dict[str, Any]:
+def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 

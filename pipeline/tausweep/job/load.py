@@ -38,13 +38,13 @@ def load_job(path: Path) -> Job:
             "is not a job: it needs `benchmarks`, `agents` and `users`. "
             "`tausweep init` writes an example."
         )
-    return anchored(validate_job({"name": path.stem} | fields), path.parent)
+    return _with_absolute_paths(validate_job({"name": path.stem} | fields), path.parent)
 
 
 def read_job(job: str | os.PathLike[str] | Job) -> tuple[Job, list[Path]]:
     """Return a job with absolute paths, and the folders where its .env file may be."""
     if isinstance(job, Job):
-        return anchored(job, Path.cwd()), [Path.cwd()]
+        return _with_absolute_paths(job, Path.cwd()), [Path.cwd()]
     return load_job(Path(job)), [Path(job).parent, Path.cwd()]
 
 
@@ -62,6 +62,7 @@ def validate_job(fields: dict[str, Any]) -> Job:
 
 
 def validate(kind: type[Checked], fields: Any) -> Checked:
+    """Validate fields against a model, or raise an InputError that explains one mistake."""
     if not isinstance(fields, dict):
         raise InputError(f"must be a mapping with keys from: {', '.join(kind.model_fields)}.")
     try:
@@ -72,8 +73,8 @@ def validate(kind: type[Checked], fields: Any) -> Checked:
         raise InputError(_explain(kind, first)) from None
 
 
-def anchored(job: Job, folder: Path) -> Job:
-    """A copy of the job whose relative paths start at `folder`."""
+def _with_absolute_paths(job: Job, folder: Path) -> Job:
+    """Return a copy of the job in which relative paths are resolved against `folder`."""
     job = job.model_copy(deep=True)
     if job.cache:
         job.cache = (folder / job.cache.expanduser()).resolve()
@@ -93,6 +94,7 @@ def locate_source(source: str, folder: Path) -> str:
 
 
 def _is_free_form(keys: Keys) -> bool:
+    """Say whether these keys lead to settings for which the schema has no types."""
     match keys:
         case [*_, "reasoning_effort"]:
             return False
@@ -126,7 +128,7 @@ def _explain(kind: type[BaseModel], error: ErrorDetails) -> str:
 
 
 def _keys_at(kind: type[BaseModel], keys: list[str]) -> list[str]:
-    """The keys that the schema allows in the mapping at this place."""
+    """Return the keys that the schema allows in the mapping that these keys lead to."""
     section: type[BaseModel] | None = kind
     remaining = list(keys)
     while remaining and section and remaining[0] in section.model_fields:
@@ -138,7 +140,7 @@ def _keys_at(kind: type[BaseModel], keys: list[str]) -> list[str]:
 
 
 def _section_in(annotation: Any) -> tuple[type[BaseModel] | None, int]:
-    """The section inside a field's type, and how many labels lie above it."""
+    """Return the section inside a field's type, and how many levels of labels lie above it."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation, 0
     for argument in get_args(annotation):

@@ -1,4 +1,4 @@
-"""What the modes mean for the other factors. How each is played is up to its runner."""
+"""Says what a mode means for the other factors. Its runner decides how it is played."""
 
 SOLO_MODE = "no-user"
 NO_USER = "none"  # the level of the user factor in that mode

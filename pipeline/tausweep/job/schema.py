@@ -1,4 +1,4 @@
-"""What a job may say."""
+"""Defines the keys and values that a job may have."""
 
 import re
 from pathlib import Path
@@ -20,7 +20,7 @@ from tausweep.job.references import REFERENCE
 Mode = Literal["default", "no-user", "oracle-plan"]
 Factor = Literal["benchmark", "domain", "mode", "agent", "user", "addendum", "reasoning"]
 
-_OWN_PLACE = {
+_MISPLACED = {
     "api_key": "put the key in an environment variable, and name that in `api_key_env`",
     "api_base": "set `api_base` beside `model`",
     "base_url": "set `api_base` beside `model`",
@@ -41,7 +41,7 @@ _SECRET_NAME = re.compile(
 
 
 def check_params(params: dict[str, JsonValue]) -> dict[str, JsonValue]:
-    for name, fix in _OWN_PLACE.items():
+    for name, fix in _MISPLACED.items():
         if name in params:
             raise ValueError(f"`{name}` does not belong here: {fix}")
     if params.get("seed") is not None:
@@ -52,7 +52,7 @@ def check_params(params: dict[str, JsonValue]) -> dict[str, JsonValue]:
     headers = params.get("extra_headers")
     for name in [*params, *(headers if isinstance(headers, dict) else [])]:
         if _SECRET_NAME.search(name):
-            raise ValueError(f"`{name}` would store a secret with the run: {_OWN_PLACE['api_key']}")
+            raise ValueError(f"`{name}` would store a secret with the run: {_MISPLACED['api_key']}")
     return params
 
 
@@ -95,16 +95,16 @@ def _or_empty(value: Any) -> Any:
     return {} if value is None else value
 
 
-Listed = BeforeValidator(_as_list, json_schema_input_type=list[str | int] | str | int)
+OneOrMany = BeforeValidator(_as_list, json_schema_input_type=list[str | int] | str | int)
 Distinct = AfterValidator(_distinct)
 MayBeBlank = BeforeValidator(_or_empty)
-Filled = Field(min_length=1)
-Label = Annotated[str, Filled]
+NonEmpty = Field(min_length=1)
+Label = Annotated[str, NonEmpty]
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
 Dollars = Annotated[float, Field(ge=0)]
 Params = Annotated[dict[str, JsonValue], MayBeBlank, AfterValidator(check_params)]
-Levels = Annotated[dict[Factor, Annotated[list[Label], Listed]], Filled]
+Levels = Annotated[dict[Factor, Annotated[list[Label], OneOrMany]], NonEmpty]
 Url = Annotated[str, AfterValidator(_check_url)]
 
 
@@ -113,7 +113,10 @@ class Section(BaseModel):
 
 
 class Price(Section):
-    """US dollars per million tokens. Cache reads and writes cost `input` unless priced."""
+    """A model's prices in US dollars per million tokens.
+
+    Cache reads and writes cost `input` unless they have a price of their own.
+    """
 
     input: Dollars
     output: Dollars
@@ -122,7 +125,7 @@ class Price(Section):
 
 
 class Connection(Section):
-    api_base: Annotated[list[Url], Listed, Distinct] = []
+    api_base: Annotated[list[Url], OneOrMany, Distinct] = []
     revision: str | None = None
     api_key_env: Annotated[str, AfterValidator(_check_variable)] | None = None
     transport: Literal["direct", "litellm"] | None = None
@@ -132,7 +135,7 @@ class Connection(Section):
 
 
 class Model(Connection):
-    """A model, and how to reach it."""
+    """A model, with the settings that say how to reach it."""
 
     model: Label
 
@@ -184,19 +187,19 @@ _SAME_AS = {"same_as", "params", "plugin", "options"}
 
 
 class BenchmarkConfig(Section):
-    """A source of tasks, and which of them to run."""
+    """A source of tasks, with the choice of which of them to run."""
 
     source: Label
-    domains: Annotated[list[Label], Listed, Filled, Distinct] | None = None
+    domains: Annotated[list[Label], OneOrMany, NonEmpty, Distinct] | None = None
     split: Label | None = None
-    task_ids: Annotated[list[Label], Listed, Filled, Distinct] | None = None
+    task_ids: Annotated[list[Label], OneOrMany, NonEmpty, Distinct] | None = None
     num_tasks: Count | None = None
     options: Annotated[dict[str, JsonValue], MayBeBlank] = {}
     tool_models: dict[Literal["embedder", "reranker"], Model] = {}
 
 
 class Addendum(Section):
-    """Text appended to a prompt: the same everywhere, or by domain."""
+    """Text that is appended to a prompt, either the same in every domain or given by domain."""
 
     agent: str | dict[str, str] | None = None
     policy: str | dict[str, str] | None = None
@@ -208,7 +211,7 @@ class Addendum(Section):
 
 
 class Limit(Section):
-    """A quota, held over all workers and roles."""
+    """A quota that holds over all workers and roles together."""
 
     rpm: Positive | None = None
     tpm: Positive | None = None
@@ -216,7 +219,7 @@ class Limit(Section):
 
 
 class Timeouts(Section):
-    """Seconds. Waiting for quota counts toward none of them."""
+    """Time limits in seconds. Waiting for quota counts toward none of them."""
 
     call: Positive = 600
     tool: Positive = 60
@@ -225,21 +228,21 @@ class Timeouts(Section):
 
 
 class Job(Section):
-    """A sweep: the product of its factors, over the tasks of its benchmarks."""
+    """A sweep, which runs every combination of its factors on the tasks of its benchmarks."""
 
     name: Label = "sweep"
     trials: Count = 1
     seed: int = 300
-    benchmarks: Annotated[dict[Label, BenchmarkConfig], MayBeBlank, Filled]
-    modes: Annotated[list[Mode], Listed, Filled, Distinct] = ["default"]
-    agents: Annotated[dict[Label, Agent], MayBeBlank, Filled]
-    users: Annotated[dict[Label, User], MayBeBlank, Filled]
+    benchmarks: Annotated[dict[Label, BenchmarkConfig], MayBeBlank, NonEmpty]
+    modes: Annotated[list[Mode], OneOrMany, NonEmpty, Distinct] = ["default"]
+    agents: Annotated[dict[Label, Agent], MayBeBlank, NonEmpty]
+    users: Annotated[dict[Label, User], MayBeBlank, NonEmpty]
     judge: Model | None = None
     reviewer: Reviewer | None = None
-    addenda: Annotated[dict[Label, Annotated[Addendum, MayBeBlank]], MayBeBlank, Filled] = {
+    addenda: Annotated[dict[Label, Annotated[Addendum, MayBeBlank]], MayBeBlank, NonEmpty] = {
         "default": Addendum()
     }
-    reasoning: Annotated[dict[Label, Params], MayBeBlank, Filled] = {"default": {}}
+    reasoning: Annotated[dict[Label, Params], MayBeBlank, NonEmpty] = {"default": {}}
     exclude: Annotated[list[Levels], BeforeValidator(lambda entries: entries or [])] = []
     limits: Annotated[dict[Label, Limit], MayBeBlank] = {}
     budget_usd: Positive | None = None

@@ -1,7 +1,7 @@
 """Reads YAML so that a label is the text that was typed.
 
 YAML would make `off` false and `4.10` the number 4.1. Here every scalar stays text, and the schema
-turns it into a number where it wants one. Only free-form settings are typed by their look.
+turns it into a number where it wants one. Only free-form settings get a type from how they look.
 """
 
 import re

@@ -1,1 +1,1 @@
-"""The gateway that every model call goes through."""
+"""Calls models through one gateway, which caches, limits, retries and prices every call."""

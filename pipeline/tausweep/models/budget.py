@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-CUSHION = 1.5  # for the dear episodes that have not finished yet, and so are not in the averages
-AMPLE = 30
+SAFETY_FACTOR = 1.5  # covers costly episodes that have not finished, and so are not in the averages
+AMPLE_FACTOR = 30  # a budget is ample if running episodes could cost this multiple of the costliest
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Budget:
     def __init__(self, dollars: float | None) -> None:
         self.dollars = dollars
         self._cells: defaultdict[Hashable, _Costs] = defaultdict(_Costs)
-        self._dearest: float | None = None
+        self._max_cost: float | None = None
         self._running = 0
 
     def learn(self, cell: Hashable, cost: float) -> None:
@@ -33,7 +33,7 @@ class Budget:
         costs.finished += 1
         costs.total += cost
         costs.squares += cost**2
-        self._dearest = max(self._dearest or 0.0, cost)
+        self._max_cost = max(self._max_cost or 0.0, cost)
 
     def ended(self, cell: Hashable) -> None:
         self._cells[cell].running -= 1
@@ -50,11 +50,11 @@ class Budget:
         return False
 
     def _affordable(self, joined: _Costs, left: float) -> bool:
-        if self._dearest is None:
+        if self._max_cost is None:
             return self._running == 1 and left > 0
-        # The first to finish are the cheap ones, so a cell's episodes only triple at each step,
-        # unless the budget could bear their costing many times more.
-        ample = AMPLE * self._running * self._dearest < left
+        # The first to finish are the cheap ones, so the number of a cell's running episodes may
+        # only triple with each round that finishes, unless the budget is ample.
+        ample = AMPLE_FACTOR * self._running * self._max_cost < left
         if joined.running > 1 + 2 * joined.finished and not ample:
             return False
         # A running episode is reserved for in full, whatever it has spent so far.
@@ -66,9 +66,9 @@ class Budget:
                 mean = costs.total / costs.finished
                 spread = max(costs.squares / costs.finished - mean**2, 0) + mean**2 / costs.finished
             else:
-                mean, spread = self._dearest, self._dearest**2
+                mean, spread = self._max_cost, self._max_cost**2
             expected += costs.running * mean
             variance += spread * costs.running * (1 + costs.running / max(costs.finished, 1))
         need = expected + 2 * math.sqrt(variance)
-        # The last episodes go one by one and without a cushion, so that little is left unspent.
-        return (need if self._running == 1 else CUSHION * need + self._dearest) <= left
+        # The last episodes go one by one and without the safety factor, to leave little unspent.
+        return (need if self._running == 1 else SAFETY_FACTOR * need + self._max_cost) <= left

@@ -1,4 +1,4 @@
-"""One episode's model calls: replayed from the cache where possible, and each one accounted for."""
+"""Makes and records one episode's model calls, and replays them from the cache where it can."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ from tausweep.models.prices import Usage, cost_of
 from tausweep.models.replies import Reply, read_message
 
 T = TypeVar("T")
-_PARTIES = ("agent", "user")  # whose conversations only grow
+_APPEND_ONLY_ROLES = ("agent", "user")  # their lists of messages only grow
 
 
 def cache_key(episode: str, ordinal: int, endpoint: Endpoint, request: Pieces) -> bytes:
@@ -78,7 +78,7 @@ class EpisodeCalls:
             body.pop("parallel_tool_calls", None)  # an error without tools
         if params is None:
             self._ordinal += 1
-            if role in _PARTIES:
+            if role in _APPEND_ONLY_ROLES:
                 self.state.encoder.follow(messages, tools)
 
         def read(reply: Reply) -> Message:
@@ -107,11 +107,11 @@ class EpisodeCalls:
     ) -> T:
         """Replay the cached reply to a request, or pay until a usable one comes."""
         endpoint = self.gateway.endpoints[index := self.endpoints[use]]
-        keys = [self._identify(endpoint, form, in_order) for form in self._forms(body)]
+        keys = [self._key_and_size(endpoint, form, in_order) for form in self._key_forms(body)]
         for key, _ in keys:
             if known := self.cached.get(key):
                 self.records.append(_replayed(known.call, endpoint))
-                self.state.begun = True
+                self.state.has_reply = True
                 return read(Reply(json.loads(known.reply), None))
         key, size = keys[0]
         for _ in range(TRIES_FOR_A_USABLE_REPLY):
@@ -140,8 +140,8 @@ class EpisodeCalls:
             f"{TRIES_FOR_A_USABLE_REPLY} tries. The last was {json.dumps(reply.body)[:300]}",
         )
 
-    def _forms(self, body: Json) -> list[Json]:
-        """Return a request as it is filed today, and then each form that format 1 may have filed.
+    def _key_forms(self, body: Json) -> list[Json]:
+        """Return the form of a request that its cache key uses, then any that format 1 used.
 
         Format 1 put the whole request in the key, with the headers that the job had at the time.
         """
@@ -155,7 +155,7 @@ class EpisodeCalls:
                     forms.append(form)
         return forms
 
-    def _identify(self, endpoint: Endpoint, body: Json, in_order: bool) -> tuple[bytes, int]:
+    def _key_and_size(self, endpoint: Endpoint, body: Json, in_order: bool) -> tuple[bytes, int]:
         """Return a request's cache key and size. Its bytes are not kept while the call waits."""
         request, ordinal = self.state.encoder.pieces(body, SORTED), self._ordinal
         if not in_order:  # a plug-in's calls may overlap, so each counts only repeats of itself

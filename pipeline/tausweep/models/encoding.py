@@ -1,4 +1,4 @@
-"""Requests as JSON. A conversation only grows, so each of its messages is encoded once."""
+"""Encodes requests as JSON. A conversation only grows, so each message is encoded only once."""
 
 import functools
 from collections.abc import Sequence
@@ -10,27 +10,30 @@ from tausweep.episode.transcript import Json
 
 # The order of keys is no part of a cache key. It is part of a prompt, so it is sent as it came.
 AS_IT_CAME, SORTED = 0, orjson.OPT_SORT_KEYS
-# Places for what is encoded already. JSON has no byte 0 of its own.
+# These are placeholders for what is encoded already. JSON itself never holds the byte 0.
 _MESSAGES, _TOOLS = orjson.Fragment(b"[\0m\0]"), orjson.Fragment(b"\0t\0")
 
 Pieces = list[bytes | bytearray]
 
 
 class Encoder:
-    """Of one episode."""
+    """Encodes the requests of one episode, and keeps the bytes of the messages that it has seen."""
 
     __slots__ = ("_followed",)
 
     def __init__(self) -> None:
-        self._followed: dict[int, _Followed] = {}
+        self._followed: dict[int, _EncodedHistory] = {}
 
     def follow(self, messages: list[Json], tools: Sequence[Json]) -> None:
         """Promise that these tools stay as they are, and that messages are only appended."""
         if id(messages) not in self._followed:
-            self._followed[id(messages)] = _Followed(messages, tools)
+            self._followed[id(messages)] = _EncodedHistory(messages, tools)
 
     def pieces(self, body: Json, order: int) -> Pieces:
-        """Joined at once, they are `orjson.dumps(body, option=order)`."""
+        """Return pieces that join to `orjson.dumps(body, option=order)`.
+
+        They must be used at once, since a later call may add to them.
+        """
         followed = self._followed.get(id(body.get("messages")))
         if followed is None:
             return [orjson.dumps(body, option=order)]
@@ -46,7 +49,9 @@ class Encoder:
         return pieces
 
 
-class _Followed:
+class _EncodedHistory:
+    """A list of messages and its tools, with their bytes in both orders of keys."""
+
     __slots__ = ("counts", "encoded_tools", "messages", "opening", "rest", "tools")
 
     def __init__(self, messages: list[Json], tools: Sequence[Json]) -> None:
@@ -64,17 +69,17 @@ class _Followed:
         return rest
 
 
-def _both(value: object) -> dict[int, bytes]:
-    # Copied, since orjson's own buffer is several times its contents.
+def _in_both_orders(value: object) -> dict[int, bytes]:
+    # The bytes are copied, since orjson's own buffer is several times the size of its contents.
     encoded = {order: orjson.dumps(value, option=order) for order in (AS_IT_CAME, SORTED)}
     return {order: memoryview(text).tobytes() for order, text in encoded.items()}
 
 
 @functools.lru_cache(maxsize=2048)
 def _encoded_opening(*fields: tuple[str, str]) -> dict[int, bytes]:
-    return _both(dict(fields))
+    return _in_both_orders(dict(fields))
 
 
 @functools.lru_cache(maxsize=256)
 def _encoded_tools(given: ByIdentity[Sequence[Json]]) -> dict[int, bytes]:
-    return _both(given.value)
+    return _in_both_orders(given.value)

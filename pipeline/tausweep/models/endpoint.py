@@ -1,4 +1,4 @@
-"""A model as one role of one cell calls it."""
+"""Defines the endpoint: a model with the settings under which one role of one cell calls it."""
 
 import functools
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Endpoint:
 
     @functools.cached_property
     def pool(self) -> str:
-        """Endpoints with one pool draw on one provider quota."""
+        """The name of the provider's quota that this endpoint draws on, which others may share."""
         return " ".join((self.model, *self.api_bases, self.api_key_env or ""))
 
     @property

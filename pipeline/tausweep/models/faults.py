@@ -1,4 +1,4 @@
-"""The ways a call fails, the same for every wire."""
+"""Classifies the ways in which a call fails, alike for every wire."""
 
 import email.utils
 import re

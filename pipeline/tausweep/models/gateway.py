@@ -27,7 +27,7 @@ from tausweep.models.wires.standin import StandinWire
 from tausweep.models.wires.wire import Request, Wire
 
 LONGEST_BACKOFF = 60.0
-REPLICA_REST = 30.0  # seconds for which new episodes avoid a replica that failed
+REPLICA_COOLDOWN = 30.0  # seconds for which new episodes avoid a replica that failed
 OUTPUT_GUESS = 250  # tokens reserved for a reply, unless the request sets its own maximum
 _WIRES: dict[str, Callable[[], Wire]] = {
     "direct": ChatWire,
@@ -38,7 +38,7 @@ _WIRES: dict[str, Callable[[], Wire]] = {
 
 @dataclass(frozen=True)
 class GatewaySettings:
-    """What every worker's gateway is given. `variables` holds the providers' keys."""
+    """The settings that all workers' gateways share. `variables` holds the providers' keys."""
 
     endpoints: Sequence[Endpoint]
     limits: Mapping[str, Limit]
@@ -53,7 +53,7 @@ class GatewaySettings:
 
 @dataclass(slots=True)
 class CallState:
-    """What the gateway keeps of one episode between its calls."""
+    """The state that the gateway keeps for one episode between its calls."""
 
     episode: int
     seed: str
@@ -62,7 +62,7 @@ class CallState:
     trial_seed: int | None = None
     replicas: dict[str, int] = field(default_factory=dict)
     encoder: Encoder = field(default_factory=Encoder)
-    begun: bool = False
+    has_reply: bool = False
     halt: EpisodeFault | None = None  # raised in place of the next request
     sending: int = 0  # requests on the wire, which a stop should let finish
 
@@ -78,7 +78,7 @@ class Answer:
 
 
 class Gateway:
-    """Every model call of one worker goes through here."""
+    """The gateway through which one worker sends all its model calls."""
 
     def __init__(self, settings: GatewaySettings, permits: Permits) -> None:
         self.settings = settings
@@ -88,7 +88,7 @@ class Gateway:
         self.answered: Counter[int] = Counter()  # by endpoint, since the last batch
         self.retries = 0
         self._wires = {name: _WIRES[name]() for name in {e.transport for e in self.endpoints}}
-        self._resting: dict[str, float] = {}
+        self._avoid_until: dict[str, float] = {}
         self.quirks = [Quirks(endpoint) for endpoint in self.endpoints]
         self._share_used = [1.0] * len(self.endpoints)  # of the tokens that a call might use
 
@@ -132,12 +132,13 @@ class Gateway:
     async def _retry(
         self, attempt: Callable[[], Awaitable[Answer]], first: ProviderFault, state: CallState
     ) -> Answer:
-        """tenacity takes over at the first fault: on every call it cost a seventh of the CPU."""
+        """Retry a request after its first fault.
+
+        The first attempt is made without tenacity, which on every call costs a seventh of the CPU.
+        """
         retrying = tenacity.AsyncRetrying(
             stop=tenacity.stop_after_attempt(self.settings.attempts),
-            retry=tenacity.retry_if_exception(
-                lambda error: _is_transient(error) and not state.halt
-            ),
+            retry=tenacity.retry_if_exception(lambda e: _is_transient(e) and not state.halt),
             wait=_backoff,
             reraise=True,
         )
@@ -151,7 +152,7 @@ class Gateway:
         return answer
 
     async def _attempt(self, quirks: Quirks, body: Json, tokens: int, state: CallState) -> Answer:
-        """One request, and one more for each quirk that the server's answer shows."""
+        """Send a request, and send it again for each new quirk that a refusal shows."""
         while True:
             sent = quirks.adapt(body)
             try:
@@ -170,13 +171,11 @@ class Gateway:
             detail = "the episode outlasted `timeouts.episode`"
             raise EpisodeFault(Reason.EPISODE_TIMEOUT, Blame.PROVIDER, detail)
         if self.permits.needed(pool):
-            permit = await self.permits.acquire(pool, tokens, not state.begun)
-        api_base = self._replica(endpoint, state)
+            permit = await self.permits.acquire(pool, tokens, not state.has_reply)
+        base = self._replica(endpoint, state)
         key = self.settings.variables.get(endpoint.key_variable or "")
         timeout = min(self.settings.timeouts.call, state.time_left)
-        request = Request(
-            endpoint, api_base, key, body, state.encoder, timeout, state.task, state.seed
-        )
+        request = Request(endpoint, base, key, body, state.encoder, timeout, state.task, state.seed)
         self.permits.note_sent(pool)
         state.sending += 1
         started_at, start = time.time(), time.monotonic()
@@ -188,15 +187,15 @@ class Gateway:
             if usage := reply.usage:
                 used = usage.input_tokens + usage.output_tokens
             self.permits.note_headers(pool, reply.headers, used)
-            state.begun = True
+            state.has_reply = True
             return Answer(reply, started_at, time.monotonic() - start, 0)
         except ProviderFault as fault:
             self.permits.note_headers(pool, fault.headers, tokens)
             if fault.reason is Reason.RATE_LIMITED:
                 used = 0
                 self.permits.note_throttled(pool, fault)
-            elif fault.reason is Reason.OUTAGE and api_base:
-                self._resting[api_base] = time.monotonic() + REPLICA_REST
+            elif fault.reason is Reason.OUTAGE and base:
+                self._avoid_until[base] = time.monotonic() + REPLICA_COOLDOWN
                 state.replicas[pool] += 1
             raise
         finally:
@@ -206,14 +205,14 @@ class Gateway:
                 self.permits.settle(permit, used)
 
     def _replica(self, endpoint: Endpoint, state: CallState) -> str | None:
-        """An episode stays on one replica, whose prefix cache holds its conversation."""
+        """Return the episode's server. It stays on one, whose prefix cache holds its messages."""
         bases = endpoint.api_bases
         if not bases:
             return None
         if endpoint.pool not in state.replicas:
             now = time.monotonic()
-            well = [n for n, base in enumerate(bases) if self._resting.get(base, 0) < now]
-            state.replicas[endpoint.pool] = well[state.episode % len(well)] if well else 0
+            healthy = [n for n, base in enumerate(bases) if self._avoid_until.get(base, 0) < now]
+            state.replicas[endpoint.pool] = healthy[state.episode % len(healthy)] if healthy else 0
         return bases[state.replicas[endpoint.pool] % len(bases)]
 
 

@@ -17,7 +17,10 @@ _LOOKS_SECRET = re.compile(r"\bsk-[\w*.-]{6,}|(?<=Bearer )[\w*.-]{6,}|(?<=[?&]ke
 
 
 def find_variables(folders: Iterable[Path], named: Iterable[str]) -> dict[str, str]:
-    """What the workers need of the environment, over the .env file of each folder in turn."""
+    """Return the variables that workers need, from the environment and the folders' .env files.
+
+    The environment takes precedence, and then each folder over those after it.
+    """
     variables: dict[str, str] = {}
     for file in (folder / ".env" for folder in folders):
         try:
@@ -33,11 +36,11 @@ def find_variables(folders: Iterable[Path], named: Iterable[str]) -> dict[str, s
 
 
 class Redactor:
+    """Removes from a text the known secrets, and anything that looks like a key."""
+
     def __init__(self, variables: Mapping[str, str], named: Iterable[str | None]) -> None:
-        keys = set(named)
-        secrets = [
-            v for name, v in variables.items() if name in keys or _SECRET_VARIABLE.search(name)
-        ]
+        keys = {*named, *filter(_SECRET_VARIABLE.search, variables)}
+        secrets = [value for name, value in variables.items() if name in keys]
         # Short values are placeholders such as EMPTY, and would blank ordinary words.
         self.secrets = sorted((s for s in secrets if len(s) > 5), key=len, reverse=True)
 
@@ -45,6 +48,7 @@ class Redactor:
         return _LOOKS_SECRET.sub("[redacted]", self.known(text))
 
     def known(self, text: str) -> str:
+        """Remove only the known secrets."""
         for secret in self.secrets:
             text = text.replace(secret, "[redacted]")
         return text

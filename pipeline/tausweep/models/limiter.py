@@ -1,4 +1,4 @@
-"""The one limiter of a run. It gives each call a moment to start, so that quotas hold overall."""
+"""Gives each call of a run a time to start, so that quotas hold over all workers together."""
 
 import fnmatch
 import heapq
@@ -11,19 +11,20 @@ from tausweep.models.adaptive_rate import AdaptiveRate
 from tausweep.models.endpoint import Endpoint
 from tausweep.models.permits import Grant, PermitBatch, PermitRequest
 
-HORIZON = 0.3  # seconds ahead that permits are given, which hides their way to the worker
-MARGIN = 0.985  # the share of a quota that is used: the rest absorbs jitter on the way
+HORIZON = 0.3  # permits are given this many seconds early, to cover their delivery to the worker
+MARGIN = 0.985  # the share of a quota that is used: the rest absorbs network jitter
+
+_Queued = tuple[bool, int, int, PermitRequest]  # opens an episode, arrival order, worker, request
 
 
 def matches(pattern: str, model: str) -> bool:
-    """A pattern matches the model's name with or without its provider."""
-    return any(
-        fnmatch.fnmatchcase(name, pattern) for name in (model, model.partition("/")[2]) if name
-    )
+    """Say whether a pattern matches a model's name, with or without its provider."""
+    names = model, model.partition("/")[2]
+    return any(fnmatch.fnmatchcase(name, pattern) for name in names if name)
 
 
 class Quota:
-    """One quota. Calls are spaced evenly, since providers enforce limits over short windows."""
+    """A quota that spaces calls evenly, since providers enforce limits over short windows."""
 
     def __init__(self, limit: Limit) -> None:
         self.request_gap = 60 / (limit.rpm * MARGIN) if limit.rpm else 0.0
@@ -48,28 +49,24 @@ class Quota:
 
 class Limiter:
     def __init__(self, limits: Mapping[str, Limit], endpoints: Iterable[Endpoint]) -> None:
-        gates = {pattern: Quota(limit) for pattern, limit in limits.items()}
-        models = {endpoint.pool: endpoint.model for endpoint in endpoints}
-        self._limited = {pool for pool in models if any(matches(p, models[pool]) for p in gates)}
-        rates = [pattern for pattern, limit in limits.items() if limit.rpm or limit.tpm]
-        self._learned = {
-            pool: AdaptiveRate(any(matches(p, model) for p in rates))
-            for pool, model in models.items()
-        }
-        # Each pool's last gate is its own, and follows the learned rate.
-        self._gates = {
-            pool: [*(gate for p, gate in gates.items() if matches(p, model)), Quota(Limit())]
-            for pool, model in models.items()
-        }
-        self._queues: dict[str, list[tuple[bool, int, int, PermitRequest]]] = {
-            pool: [] for pool in models
-        }
+        shared = {pattern: Quota(limit) for pattern, limit in limits.items()}
+        self._limited: set[str] = set()
+        self._learned: dict[str, AdaptiveRate] = {}
+        self._quotas: dict[str, list[Quota]] = {}
+        for pool, model in {endpoint.pool: endpoint.model for endpoint in endpoints}.items():
+            own = [pattern for pattern in limits if matches(pattern, model)]
+            if own:
+                self._limited.add(pool)
+            self._learned[pool] = AdaptiveRate(any(limits[p].rpm or limits[p].tpm for p in own))
+            # Each pool's last quota is its own, and follows the learned rate.
+            self._quotas[pool] = [*(shared[pattern] for pattern in own), Quota(Limit())]
+        self._queues: dict[str, list[_Queued]] = {pool: [] for pool in self._quotas}
         self._order = itertools.count()
         self._waiting: set[tuple[int, int]] = set()
         self._granted: dict[tuple[int, int], PermitRequest] = {}
 
     def paced(self, now: float) -> frozenset[str]:
-        """The pools whose calls must ask. The others go straight out."""
+        """Return the pools whose calls need a permit. Other calls are sent at once."""
         learned = self._learned.items()
         slowed = {pool for pool, known in learned if known.rate(now) or now < known.resume_at}
         return frozenset(self._limited | slowed)
@@ -77,14 +74,13 @@ class Limiter:
     def receive(self, worker: int, batch: PermitBatch, now: float) -> None:
         for ask in batch.asks:
             self._waiting.add((worker, ask.id))
-            heapq.heappush(
-                self._queues[ask.pool], (ask.opens_episode, next(self._order), worker, ask)
-            )
+            queued = ask.opens_episode, next(self._order), worker, ask
+            heapq.heappush(self._queues[ask.pool], queued)
         for permit, tokens in batch.settled:
             self._waiting.discard((worker, permit))
             if granted := self._granted.pop((worker, permit), None):
-                for gate in self._gates[granted.pool]:
-                    gate.leave(now, tokens - granted.tokens)
+                for quota in self._quotas[granted.pool]:
+                    quota.leave(now, tokens - granted.tokens)
         for pool, traffic in batch.traffic.items():
             self._learned[pool].observe(now, traffic)
 
@@ -95,23 +91,23 @@ class Limiter:
         self.receive(worker, PermitBatch(settled=held), now)
 
     def grant(self, now: float) -> dict[int, list[Grant]]:
-        """Permits by worker: running episodes before new ones, and otherwise in order of asking."""
+        """Return new permits by worker. Running episodes go first, then the earliest requests."""
         grants = defaultdict(list)
         queues = {pool: queue for pool, queue in self._queues.items() if queue}
         for pool in queues:
             rate = self._learned[pool].rate(now)
-            self._gates[pool][-1].request_gap = 1 / rate if rate else 0.0
+            self._quotas[pool][-1].request_gap = 1 / rate if rate else 0.0
         while queues:
             pool = min(queues, key=lambda name: queues[name][0][:2])
             _, _, worker, ask = queues[pool][0]
             if (worker, ask.id) in self._waiting:
-                gates = self._gates[pool]
-                at = max(now, self._learned[pool].resume_at, *(gate.opens_at() for gate in gates))
+                quotas = self._quotas[pool]
+                at = max(now, self._learned[pool].resume_at, *map(Quota.opens_at, quotas))
                 if at > now + HORIZON:
                     del queues[pool]
                     continue
-                for gate in gates:
-                    gate.enter(at, ask.tokens)
+                for quota in quotas:
+                    quota.enter(at, ask.tokens)
                 self._waiting.remove((worker, ask.id))
                 self._granted[worker, ask.id] = ask
                 grants[worker].append(Grant(ask.id, at - now))

@@ -1,4 +1,4 @@
-"""A worker's side of the limiter: its calls wait here, and their requests travel in batches."""
+"""Makes a worker's calls wait for the limiter's permits, which it asks for in batches."""
 
 import asyncio
 import itertools
@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from tausweep.models.faults import ProviderFault, number
 
-# After a 429, calls ask for permits for this long, by when the coordinator has had its say.
-CAUTION = 2.0
+# After a 429, calls need permits for this many seconds, by when the limiter has heard of it.
+PACE_AFTER_429 = 2.0
 _NEARLY_SPENT = 0.2
-_AT_ONCE = 0.001  # seconds: the event loop times nothing shorter
+_SHORTEST_DELAY = 0.001  # in seconds: the event loop cannot time a shorter one
 # OpenAI's and Anthropic's headers: a limit a minute, what is left of it, and if it is in tokens.
 _LIMIT_HEADERS = [
     (form.format("limit", unit), form.format("remaining", unit), unit == "tokens")
@@ -36,7 +36,7 @@ class Grant(NamedTuple):
 
 @dataclass(slots=True)
 class Traffic:
-    """What one pool's provider said, since the last batch."""
+    """The requests sent to one pool's provider since the last batch, and how it answered them."""
 
     sent: int = 0
     throttled: int = 0
@@ -60,10 +60,10 @@ class Permits:
         self.held = 0
         self._ids = itertools.count()
         self._waiting: dict[int, asyncio.Future[None]] = {}
-        self._cautious: dict[str, float] = {}
+        self._paced_until: dict[str, float] = {}
 
     def needed(self, pool: str) -> bool:
-        return pool in self.paced or self._cautious.get(pool, 0) > time.monotonic()
+        return pool in self.paced or self._paced_until.get(pool, 0) > time.monotonic()
 
     async def acquire(self, pool: str, tokens: int, opens_episode: bool) -> int:
         """Wait for a turn, and return the id to settle."""
@@ -90,7 +90,7 @@ class Permits:
 
     def grant(self, grants: Iterable[Grant]) -> None:
         for permit, delay in grants:
-            if delay < _AT_ONCE:
+            if delay < _SHORTEST_DELAY:
                 self._release(permit)
             else:
                 asyncio.get_running_loop().call_later(delay, self._release, permit)
@@ -107,7 +107,7 @@ class Permits:
         traffic.throttled += 1
         if fault.retry_after is not None:
             traffic.retry_after = max(traffic.retry_after or 0, fault.retry_after)
-        self._cautious[pool] = time.monotonic() + CAUTION
+        self._paced_until[pool] = time.monotonic() + PACE_AFTER_429
 
     def note_headers(self, pool: str, headers: Mapping[str, str], tokens_a_call: float) -> None:
         for whole, remaining, in_tokens in _LIMIT_HEADERS:

@@ -1,4 +1,4 @@
-"""What a call costs. An unknown price is None, never 0."""
+"""Works out what a call costs. An unknown price is None, never 0."""
 
 import functools
 import importlib.util
@@ -25,7 +25,7 @@ class Usage(NamedTuple):
 
 @dataclass(frozen=True)
 class Rates:
-    """US dollars per token, for prompts of more than `above` tokens."""
+    """Prices in US dollars per token, for prompts of more than `above` tokens."""
 
     input: float
     cached_input: float
@@ -74,7 +74,7 @@ def _table() -> Json:
 
 
 def listed_entry(model: str) -> Json | None:
-    """The model's entry at its own provider. Another's price for the same weights is wrong."""
+    """Return LiteLLM's entry for a model at its own provider, since others' prices differ."""
     provider, _, name = model.partition("/")
     bare = _table().get(name.removeprefix("responses/"), {})
     tuned = re.match(r"(?:openai/)?(ft:[^:]+):", model)
@@ -98,8 +98,7 @@ def listed_tariff(model: str, service_tier: object = None) -> Tariff | None:
 
 def _rates(entry: Json, length: str, tier: str, above: int) -> Rates | None:
     def rate(name: str) -> float | None:
-        found: float | None = entry.get(name + length + tier)
-        return found
+        return entry.get(name + length + tier)
 
     read, written = rate("input_cost_per_token"), rate("output_cost_per_token")
     if read is None or written is None:

@@ -1,4 +1,4 @@
-"""Learns from a server's refusals how to ask it, where that changes nothing that the job set."""
+"""Adapts requests to what a server has refused, without changing any setting of the job's."""
 
 import re
 
@@ -14,7 +14,7 @@ _UNSUPPORTED = re.compile(
 
 
 class Quirks:
-    """What one endpoint's server has been found to refuse, and how requests avoid it."""
+    """The things that one endpoint's server has refused, which later requests avoid."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
@@ -30,10 +30,11 @@ class Quirks:
         return body
 
     def learn(self, sent: Json, fault: ProviderFault) -> bool:
-        """Whether the request is worth adapting and sending again."""
+        """Note what a refusal shows, and say whether to adapt the request and send it again."""
         if isinstance(fault, WantsUserFirst):
-            self.wants_user_first |= not _opens_with_user(sent)
-            return not _opens_with_user(sent)
+            fixable = not _opens_with_user(sent)
+            self.wants_user_first |= fixable
+            return fixable
         if fault.reason is not Reason.REJECTED or not _UNSUPPORTED.search(str(fault)):
             return False
         for name in self.endpoint.defaults:

@@ -12,7 +12,7 @@ from tausweep.episode.transcript import Json, Message, ToolCall, storable
 from tausweep.models.faults import ProviderFault, classify
 from tausweep.models.prices import Usage
 
-# Signed or encrypted thinking, which a provider needs back unchanged.
+# These fields hold signed or encrypted thinking, which a provider needs back unchanged.
 _SIGNED = ("thinking_blocks", "reasoning_items", "reasoning_details", "extra_content")
 _SIGNED_INSIDE = ("thought_signatures", "thought_signature", "reasoning_details")
 _MAY_BE_SIGNED = frozenset((*_SIGNED, "provider_specific_fields"))
@@ -49,7 +49,7 @@ def read_completion(body: Any, headers: Mapping[str, str], keep_reasoning: bool)
 
 
 def _packed(data: list[Json]) -> list[str]:
-    """Vectors as base64 of 32-bit floats, which is also one of the forms that servers send."""
+    """Return vectors as base64 of 32-bit floats, which is the form that some servers send."""
     vectors = (entry["embedding"] for entry in sorted(data, key=lambda e: e.get("index") or 0))
     return [
         v if isinstance(v, str) else base64.b64encode(struct.pack(f"<{len(v)}f", *v)).decode()

@@ -1,4 +1,4 @@
-"""Works out how each model is called, and refuses before any spend what it could not take."""
+"""Works out how each model is called, and refuses settings that it cannot take before any spend."""
 
 import difflib
 import inspect
@@ -19,21 +19,18 @@ from tausweep.models.wires.chat import PREFIXES, served_name
 from tausweep.models.wires.litellm import is_claude, litellm_variables, load_litellm
 from tausweep.variables import temporary_variables
 
-# Providers that take a key from one variable, and have no other way to sign in.
-_KEY_VARIABLES = {
-    provider: f"{provider.upper()}_API_KEY"
-    for provider in (
-        "openai",
-        "anthropic",
-        "gemini",
-        "openrouter",
-        "deepseek",
-        "mistral",
-        "xai",
-        "groq",
-        "hosted_vllm",
-    )
-}
+# These providers take a key from PROVIDER_API_KEY, and have no other way to sign in.
+_KEYED_PROVIDERS = (
+    "openai",
+    "anthropic",
+    "gemini",
+    "openrouter",
+    "deepseek",
+    "mistral",
+    "xai",
+    "groq",
+    "hosted_vllm",
+)
 _COMMON_SETTINGS = (
     "temperature",
     "top_p",
@@ -51,6 +48,7 @@ _COMMON_SETTINGS = (
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> Json:
+    """Return `base` with the settings of `over` in place of its own."""
     result = dict(base)
     for name, value in over.items():
         both = isinstance(value, dict) and isinstance(result.get(name), dict)
@@ -61,9 +59,13 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> Json:
 
 
 def resolve(key: str, role: str, model: Model, defaults: Json, seeded: bool) -> Endpoint:
-    """`defaults` and the seed are the source's. Unlike the job's settings, they may be left out."""
+    """Return the endpoint through which a role calls this model.
+
+    `defaults` and the seed come from the source. Unlike the job's settings, they are left out if
+    the provider cannot take them.
+    """
     own = {name: value for name, value in model.params.items() if value is not None}
-    ours = {name: value for name, value in defaults.items() if name not in model.params}
+    defaults = {name: value for name, value in defaults.items() if name not in model.params}
     listed = listed_tariff(model.model, own.get("service_tier"))
     endpoint = Endpoint(
         key,
@@ -80,22 +82,21 @@ def resolve(key: str, role: str, model: Model, defaults: Json, seeded: bool) -> 
         _check_standin(endpoint, role)
         return endpoint
     seeded = seeded and "seed" not in model.params
-    endpoint = replace(endpoint, defaults=("seed", *ours) if seeded else tuple(ours))
+    endpoint = replace(endpoint, defaults=("seed", *defaults) if seeded else tuple(defaults))
     for name in own:
-        if name not in _COMMON_SETTINGS and (meant := _near_miss(name)):
-            raise InputError(f"{key}: unknown setting {name!r}. Did you mean {meant!r}?")
+        similar = difflib.get_close_matches(name, _COMMON_SETTINGS, n=1, cutoff=0.88)
+        if similar and name not in _COMMON_SETTINGS:
+            raise InputError(f"{key}: unknown setting {name!r}. Did you mean {similar[0]!r}?")
     prefix = next((p for p in PREFIXES if model.model.startswith(p)), None)
     entry = listed_entry(served_name(model.model)) or {}
     own_server = prefix and model.api_base and entry.get("litellm_provider") != "openai"
     if (model.transport or ("direct" if own_server else "litellm")) == "litellm":
         with temporary_variables(litellm_variables()):
-            return _fit_to_provider(endpoint, ours, seeded)
+            return _fit_to_provider(endpoint, defaults, seeded)
     if not model.api_base:
         raise InputError(f"{key}.api_base: missing. The direct transport needs the server's URL.")
-    variable = PREFIXES[prefix or "openai/"]
-    return replace(
-        endpoint, transport="direct", params=ours | own, sends_seed=seeded, usual_key_env=variable
-    )
+    direct = replace(endpoint, transport="direct", usual_key_env=PREFIXES[prefix or "openai/"])
+    return replace(direct, params=defaults | own, sends_seed=seeded)
 
 
 def check_key(endpoint: Endpoint, variables: Mapping[str, str]) -> None:
@@ -129,10 +130,6 @@ def check_revisions(sharing_a_cache: Iterable[Endpoint]) -> None:
             )
 
 
-def _near_miss(name: str) -> str | None:
-    return next(iter(difflib.get_close_matches(name, _COMMON_SETTINGS, 1, cutoff=0.88)), None)
-
-
 def _check_standin(endpoint: Endpoint, role: str) -> None:
     names = [STANDIN + name for name, plays in standin.ROLES.items() if plays == role]
     if endpoint.model not in names:
@@ -148,12 +145,11 @@ def _check_standin(endpoint: Endpoint, role: str) -> None:
         raise InputError(f"{endpoint.key}.params.{name}: {fix}") from None
 
 
-def _fit_to_provider(endpoint: Endpoint, ours: Json, seeded: bool) -> Endpoint:
+def _fit_to_provider(endpoint: Endpoint, defaults: Json, seeded: bool) -> Endpoint:
+    """Check the job's settings with LiteLLM, and add those defaults that the provider takes."""
     litellm = load_litellm()
-    provider = endpoint.model.partition("/")[0]
-    if provider in litellm.provider_list:
-        name = endpoint.model.partition("/")[2]  # asking LiteLLM makes some providers sign in
-    else:
+    provider, _, name = endpoint.model.partition("/")
+    if provider not in litellm.provider_list:  # asking LiteLLM makes some providers sign in
         try:
             name, provider, *_ = litellm.get_llm_provider(endpoint.model)
         except litellm.BadRequestError:
@@ -194,7 +190,7 @@ def _fit_to_provider(endpoint: Endpoint, ours: Json, seeded: bool) -> Endpoint:
         foreign = provider == "openai" and not endpoint.api_bases and setting not in known
         if dropped or (foreign and setting in whole.get("extra_body", {})):
             raise InputError(f"{refusal} `{setting}: {own[setting]}`. Remove or change it.")
-    offered = ours | ({"seed": 1} if seeded else {})
+    offered = defaults | ({"seed": 1} if seeded else {})
     taken = {setting: value for setting, value in offered.items() if takes(own | {setting: value})}
     return replace(
         endpoint,
@@ -202,13 +198,13 @@ def _fit_to_provider(endpoint: Endpoint, ours: Json, seeded: bool) -> Endpoint:
         sends_seed=taken.pop("seed", None) is not None,
         params=taken | own,
         left_out=tuple(s for s in offered if not takes(own | {s: offered[s]})),
-        usual_key_env=_KEY_VARIABLES.get(provider),
+        usual_key_env=f"{provider.upper()}_API_KEY" if provider in _KEYED_PROVIDERS else None,
         tariff=endpoint.tariff or listed_tariff(f"{provider}/{name}", own.get("service_tier")),
     )
 
 
 def _check_thinking(sent: Json) -> None:
-    """Anthropic's rules for thinking, which LiteLLM leaves to the server."""
+    """Check Anthropic's rules for thinking, which LiteLLM leaves to the server."""
     thinking = sent.get("thinking") or {}
     if thinking.get("type") not in ("enabled", "adaptive"):
         return
@@ -221,7 +217,7 @@ def _check_thinking(sent: Json) -> None:
 
 
 def rehearsal(model: Model, role: str) -> Model:
-    """The stand-in for a model, at that model's prices."""
+    """Return the stand-in for a model, at that model's prices."""
     if model.model.startswith(STANDIN):
         return model
     price = model.price

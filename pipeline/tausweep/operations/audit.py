@@ -1,4 +1,4 @@
-"""What a job's tasks reward without any skill, and whether their own solutions pass."""
+"""Finds what a job's tasks reward without any skill, and whether their own solutions pass."""
 
 import functools
 
@@ -15,10 +15,9 @@ from tausweep.job.schema import BenchmarkConfig, Job
 def audit_job(job: Job) -> list[AuditFindings]:
     findings = []
     for label, entry in job.benchmarks.items():
+        audit = functools.partial(_audit_benchmark, label, entry)
         try:
-            findings += call_with_source(
-                entry.source, functools.partial(_audit_benchmark, label, entry)
-            )
+            findings += call_with_source(entry.source, audit)
         except InputError as error:
             raise InputError(f"benchmarks.{label}.{error}") from None
     return findings
@@ -35,17 +34,17 @@ def _audit_benchmark(label: str, entry: BenchmarkConfig) -> list[AuditFindings]:
 async def _audit(found: AuditFindings, domain: HostedDomain, tasks: list[Task]) -> AuditFindings:
     for task in tasks:
         idle, _ = await probe(domain, task)
-        recited = idle or (
-            bool(task.facts) and (await probe(domain, task, says=domain.database_text(task)))[0]
-        )
+        recited = idle
+        if task.facts and not idle:
+            recited, _ = await probe(domain, task, says=domain.database_text(task))
         solved, errors = await probe(domain, task, task.actions, " ".join(task.facts))
-        if task.needs_judge:
-            lists = [(found.only_the_judge_decides, idle)]
-        else:
-            lists = [(found.do_nothing_passes, idle), (found.recite_passes, recited)]
-        for ids, belongs in (*lists, (found.oracle_fails, not solved)):
-            if belongs:
-                ids.append(task.id)
+        if idle:
+            ids = found.only_the_judge_decides if task.needs_judge else found.do_nothing_passes
+            ids.append(task.id)
+        if recited and not task.needs_judge:
+            found.recite_passes.append(task.id)
+        if not solved:
+            found.oracle_fails.append(task.id)
         if errors:
             found.raising_actions[task.id] = errors
     found.do_nothing = len(found.do_nothing_passes) / found.tasks

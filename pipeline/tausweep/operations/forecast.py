@@ -1,8 +1,7 @@
-"""What a job will cost, how long it will take, and how sure its results will be."""
+"""Forecasts what a job will cost, how long it will take, and how sure its results will be."""
 
 import os
 from collections import Counter
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import polars as pl
@@ -15,19 +14,20 @@ from tausweep.models.endpoint import STANDIN, Endpoint
 from tausweep.models.limiter import MARGIN, matches
 from tausweep.models.prices import cost_of
 from tausweep.operations.planning import plan_job
-from tausweep.operations.usage import ASSUMED, Pilot, Use, assumed_use
+from tausweep.operations.usage import ASSUMED, Pilot, RoleUsage, assumed_use
 from tausweep.report.forecast import Forecast
 from tausweep.runtime.plan import Plan, PlannedCell
 from tausweep.store.run import Run
 
-_CONVERSING = ("agent", "user", "judge")
+_EPISODE_ROLES = ("agent", "user", "judge")
+_COST_COLUMNS = {"cost_per_trial_usd": pl.Float64, "cost_usd": pl.Float64}
 
 
 class _Load(NamedTuple):
-    """One role's work in one cell."""
+    """The calls that one role is expected to make in one cell."""
 
     endpoint: Endpoint
-    use: Use
+    use: RoleUsage
     episodes: float
     from_pilot: bool
 
@@ -57,16 +57,25 @@ def plan(
         planned = plan_job(*read_job(job))
     spread, trials = spread_of(pilot, pass_rate), planned.job.trials
     seen = Pilot(pilot) if pilot else None
-    by_cell = [list(_loads(planned, cell, seen)) for cell in planned.cells]
-    loads = [load for own in by_cell for load in own] + list(_review_load(planned, seen))
+    by_cell = [_cell_loads(planned, cell, seen) for cell in planned.cells]
+    loads = [load for own in by_cell for load in own]
+    if (reviewer := planned.job.reviewer) and planned.reviewer is not None:
+        reviewed = min(reviewer.sample or planned.episodes, planned.episodes)
+        endpoint = planned.gateway.endpoints[planned.reviewer]
+        loads.append(_load("reviewer", planned.cells[0], endpoint, reviewed, seen))
+    rows = [_cell_row(cell, own, trials) for cell, own in zip(planned.cells, by_cell, strict=True)]
     sizes = _task_counts(planned)
     precision = precision_of(spread, [(tasks, trials) for tasks in sizes.values()], target)
     places = pl.DataFrame(list(sizes), ["benchmark", "domain"], orient="row")
     seconds, limited_by = _duration(planned, loads, by_cell)
-    sources = {load.from_pilot for load in loads}
-    assumptions = [
-        f"Calls, tokens and latency are those of the most similar cells in {pilot and pilot.path}."
-    ] * (True in sources) + [ASSUMED] * (False in sources)
+    assumptions = []
+    if pilot and any(load.from_pilot for load in loads):
+        assumptions.append(
+            f"Calls, tokens and latency are those of the most similar cells in {pilot.path}."
+        )
+    if not all(load.from_pilot for load in loads):
+        assumptions.append(ASSUMED)
+    assumptions.append("Time leaves out CPU, retries, and quotas that the job does not state.")
     models = {endpoint.model for endpoint in planned.gateway.endpoints}
     return Forecast(
         planned.job.name,
@@ -76,21 +85,11 @@ def plan(
         planned.job.budget_usd,
         seconds,
         limited_by,
-        pl.DataFrame(
-            [
-                _cell_row(cell, own, trials)
-                for cell, own in zip(planned.cells, by_cell, strict=True)
-            ],
-            schema_overrides=dict.fromkeys(("cost_per_trial_usd", "cost_usd"), pl.Float64),
-        ),
+        pl.DataFrame(rows, schema_overrides=_COST_COLUMNS),
         places.hstack(precision),
         sorted({load.endpoint.model for load in loads if load.cost is None}),
         sorted({m for m in models if m.startswith(STANDIN)} | {*(pilot.standins if pilot else ())}),
-        [
-            *assumptions,
-            "Time leaves out CPU, retries, and quotas that the job does not state.",
-            spread.basis,
-        ],
+        [*assumptions, spread.basis],
     )
 
 
@@ -102,23 +101,13 @@ def _load(
     return _Load(endpoint, seen or assumed, episodes, seen is not None)
 
 
-def _loads(planned: Plan, cell: PlannedCell, pilot: Pilot | None) -> Iterator[_Load]:
+def _cell_loads(planned: Plan, cell: PlannedCell, pilot: Pilot | None) -> list[_Load]:
     episodes = len(cell.task_ids) * planned.job.trials
-    for role, number in cell.endpoints.items():
-        if role in _CONVERSING:
-            yield _load(role, cell, planned.gateway.endpoints[number], episodes, pilot)
-
-
-def _review_load(planned: Plan, pilot: Pilot | None) -> Iterator[_Load]:
-    if (reviewer := planned.job.reviewer) and planned.reviewer is not None:
-        episodes = min(reviewer.sample or planned.episodes, planned.episodes)
-        yield _load(
-            "reviewer",
-            planned.cells[0],
-            planned.gateway.endpoints[planned.reviewer],
-            episodes,
-            pilot,
-        )
+    return [
+        _load(role, cell, planned.gateway.endpoints[number], episodes, pilot)
+        for role, number in cell.endpoints.items()
+        if role in _EPISODE_ROLES
+    ]
 
 
 def _total(loads: list[_Load]) -> float | None:
@@ -138,7 +127,7 @@ def _cell_row(cell: PlannedCell, loads: list[_Load], trials: int) -> Json:
 
 
 def _task_counts(planned: Plan) -> dict[tuple[str, str], int]:
-    """Of each domain; and of each benchmark as a whole, where it has several."""
+    """Count the tasks of each domain, and of each benchmark that has several domains."""
     sizes: Counter[tuple[str, str]] = Counter()
     for cell in planned.cells:
         sizes |= {cell.labels[:2]: len(cell.task_ids)}
@@ -149,7 +138,7 @@ def _task_counts(planned: Plan) -> dict[tuple[str, str], int]:
 
 
 def _duration(planned: Plan, loads: list[_Load], by_cell: list[list[_Load]]) -> tuple[float, str]:
-    """The time that the tightest limit allows, and that limit."""
+    """Return the seconds that the job takes under its tightest limit, and that limit's name."""
     job = planned.job
     longest = max(sum(load.use.calls * load.use.latency for load in own) for own in by_cell)
     waiting = sum(load.calls * load.use.latency for load in loads)

@@ -1,4 +1,4 @@
-"""Keeps a label meaning one thing for as long as a run has episodes that bear it."""
+"""Refuses to change what a label stands for while a run has graded episodes with that label."""
 
 import json
 from collections.abc import Iterator
@@ -37,13 +37,11 @@ def _settings(plan: Plan, cell: PlannedCell) -> Iterator[tuple[str, str, Any]]:
     yield "", "seed", job.seed
     yield "benchmark", "max_errors", cell.rules.max_errors
     yield "benchmark agent", "max_steps", cell.rules.max_steps
-    yield "benchmark", f"benchmarks.{labels.benchmark}.options", cell.listing.options
-    yield "benchmark domain", f"benchmarks.{labels.benchmark}.source", cell.listing.content_hash
-    yield (
-        "agent",
-        f"agents.{labels.agent}",
-        _model(models["agent"], agent) | cell.scaffold.changes() | _plugin(plan, agent),
-    )
+    entry = f"benchmarks.{labels.benchmark}"
+    yield "benchmark", f"{entry}.options", cell.listing.options
+    yield "benchmark domain", f"{entry}.source", cell.listing.content_hash
+    setup = _model(models["agent"], agent) | cell.scaffold.changes() | _plugin(plan, agent)
+    yield "agent", f"agents.{labels.agent}", setup
     effort = agent.reasoning.get(labels.reasoning, job.reasoning[labels.reasoning])
     yield "reasoning", f"reasoning.{labels.reasoning}", job.reasoning[labels.reasoning]
     yield "agent reasoning", f"agents.{labels.agent}.reasoning.{labels.reasoning}", effort
@@ -55,11 +53,7 @@ def _settings(plan: Plan, cell: PlannedCell) -> Iterator[tuple[str, str, Any]]:
     benchmark = job.benchmarks[labels.benchmark]
     for use in cell.listing.tool_models.keys() & models.keys():
         own = next((m for name, m in benchmark.tool_models.items() if name == use), Connection())
-        yield (
-            "benchmark",
-            f"benchmarks.{labels.benchmark}.tool_models.{use}",
-            _model(models[use], own),
-        )
+        yield "benchmark", f"{entry}.tool_models.{use}", _model(models[use], own)
     if "judge" in models:
         yield "benchmark domain", "judge", _model(models["judge"], job.judge or Connection())
 

@@ -36,16 +36,16 @@ def showing_progress(options: RunOptions) -> Iterator[Callable[[RunStats], None]
         yield lambda _: None
     elif sys.stderr.isatty() and options.workers != 0:  # it would draw over a debugger's prompt
         with Live(console=Console(stderr=True), refresh_per_second=4) as live:
-            yield lambda stats: live.update(
-                Group(
-                    ProgressBar(stats.planned, stats.graded, width=60), Text(f"\n{describe(stats)}")
-                )
-            )
+            yield lambda stats: live.update(_bar(stats))
     else:
-        yield _Lines()
+        yield _LinePrinter()
 
 
-class _Lines:
+def _bar(stats: RunStats) -> Group:
+    return Group(ProgressBar(stats.planned, stats.graded, width=60), Text(f"\n{describe(stats)}"))
+
+
+class _LinePrinter:
     """Prints a line of progress, less and less often."""
 
     def __init__(self) -> None:

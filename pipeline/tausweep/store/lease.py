@@ -1,4 +1,4 @@
-"""The hold on a run directory in object storage, which has no locks: a file that is kept fresh."""
+"""Locks a run directory in object storage, which has no locks, by renewing a file in it."""
 
 import contextlib
 import json
@@ -11,11 +11,11 @@ from tausweep.store.paths import RemotePath
 
 RENEW_EVERY = 2.0
 EXPIRY = 12.0  # seconds without a renewal, after which its driver is taken for dead
-SETTLE = 1.0  # of two drivers that write at once, the later one wins
+SETTLE = 1.0  # seconds to wait after taking it: of two drivers that write at once, the later wins
 
 
 def _read(path: RemotePath) -> tuple[str, float] | None:
-    """The holder, and its own clock at the last renewal."""
+    """Return the holder, and the time on the holder's clock at the last renewal."""
     try:
         holder, at = json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
@@ -37,7 +37,10 @@ class Lease:
         self._lost = False
 
     def take(self) -> bool:
-        """Clocks may differ, so another's lease is dead only once it is seen to stand still."""
+        """Take the lease, unless another driver holds it.
+
+        Clocks may differ, so another driver's lease expires only once it is seen not to change.
+        """
         seen, deadline = _read(self.path), time.monotonic() + EXPIRY
         while seen and time.monotonic() < deadline:
             time.sleep(RENEW_EVERY / 2)
@@ -48,12 +51,12 @@ class Lease:
         time.sleep(SETTLE)
         self._renew()
         if not self._lost:
-            threading.Thread(target=self._keep, daemon=True).start()
+            threading.Thread(target=self._keep_renewing, daemon=True).start()
         return not self._lost
 
     def _write(self) -> None:
         started = time.time()
-        self.path.write_bytes(f'["{self._holder}", {started:.3f}]'.encode())  # of one length
+        self.path.write_bytes(f'["{self._holder}", {started:.3f}]'.encode())  # a fixed length
         self._renewed = started
 
     def _renew(self) -> None:
@@ -62,13 +65,16 @@ class Lease:
             if not self._lost and not self._closed.is_set():
                 self._write()
 
-    def _keep(self) -> None:
+    def _keep_renewing(self) -> None:
         while not self._closed.wait(RENEW_EVERY):
             with contextlib.suppress(OSError):  # `check` decides whether that matters
                 self._renew()
 
     def check(self) -> None:
-        """Call before a write: a driver that stalled may have been replaced meanwhile."""
+        """Raise RunError if the lease is lost.
+
+        Call it before a write, since a driver that stalled may have been replaced meanwhile.
+        """
         if time.time() - self._renewed > EXPIRY / 2:
             self._renew()
         if self._lost:

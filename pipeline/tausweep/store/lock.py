@@ -1,4 +1,4 @@
-"""One driver holds a run directory at a time. The system lets go for a driver that dies."""
+"""Lets one driver use a run directory at a time. The lock of a driver that dies is released."""
 
 import fcntl
 import time
@@ -19,29 +19,28 @@ class _FileLock:
 
     def take(self) -> bool:
         for _ in range(10):  # `is_held` takes the lock for an instant
-            if _try(self.file, fcntl.LOCK_EX):
+            if _try_lock(self.file, fcntl.LOCK_EX):
                 return True
             time.sleep(0.1)
         self.close()
         return False
 
     def check(self) -> None:
-        """Nobody can take it away."""
+        """Do nothing, since a file lock cannot be lost."""
 
     def close(self) -> None:
         self.file.close()
 
 
 def hold(folder: StoragePath) -> _FileLock | Lease:
-    """The hold lasts until it is closed."""
+    """Lock a run directory until the returned object is closed."""
     try:
         held = Lease(folder / FILE) if isinstance(folder, RemotePath) else _FileLock(folder)
         if held.take():
             return held
     except OSError as error:
-        raise InputError(
-            f"{folder}: cannot be written ({error.strerror or error}). Choose another."
-        ) from None
+        reason = error.strerror or error
+        raise InputError(f"{folder}: cannot be written ({reason}). Choose another.") from None
     raise InputError(f"{folder}: another run is using it. Wait for that one, or choose another.")
 
 
@@ -51,10 +50,10 @@ def is_held(folder: StoragePath) -> bool:
     if not (folder / FILE).exists():
         return False
     with (folder / FILE).open("rb") as file:
-        return not _try(file, fcntl.LOCK_SH)
+        return not _try_lock(file, fcntl.LOCK_SH)
 
 
-def _try(file: IO[bytes], kind: int) -> bool:
+def _try_lock(file: IO[bytes], kind: int) -> bool:
     try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -1,4 +1,4 @@
-"""Where a run directory is: a local path, or an address in object storage."""
+"""Opens the location of a run directory: a local path, or an address in object storage."""
 
 import fnmatch
 import os
@@ -16,14 +16,14 @@ from tausweep.errors import InputError
 from tausweep.models.keys import find_variables
 from tausweep.variables import temporary_variables
 
-_WHOLE_OR_ABSENT = ("s3", "gcs", "abfs")  # there a file appears only once it is complete
+_ATOMIC_STORES = ("s3", "gcs", "abfs")  # there a file appears only once it is complete
 
 
 @dataclass(frozen=True, order=True)
 class RemotePath:
     """An address that `pyarrow.fs` opens, with the few methods of Path that the store needs.
 
-    The libraries of this kind need a further package for each scheme, where Arrow needs none.
+    Libraries that offer such paths need a further package for each scheme, and Arrow needs none.
     """
 
     scheme: str
@@ -44,13 +44,13 @@ class RemotePath:
             path = cls(parts.scheme, key.rstrip("/"), parts.query, store)
             path.exists()
         except (pa.ArrowException, OSError, ValueError) as error:
-            raise InputError(
-                f"{uri}: cannot be opened: {error}. Check the address and the keys."
-            ) from None
+            fix = "Check the address and the keys."
+            raise InputError(f"{uri}: cannot be opened: {error}. {fix}") from None
         return path
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{self.key}{'?' * bool(self.query)}{self.query}"
+        address = f"{self.scheme}://{self.key}"
+        return f"{address}?{self.query}" if self.query else address
 
     def __truediv__(self, name: str) -> "RemotePath":
         return replace(self, key=f"{self.key}/{name}")
@@ -78,7 +78,7 @@ class RemotePath:
         return (self / i.base_name for i in listed if fnmatch.fnmatchcase(i.base_name, pattern))
 
     def read_bytes(self) -> bytes:
-        """Arrow asks for the size first, so a file that is replaced meanwhile is read again."""
+        """Read the file, and again if it was replaced meanwhile: Arrow asks for its size first."""
         while True:
             before = self._size()
             try:
@@ -97,7 +97,7 @@ class RemotePath:
 
     def write_bytes(self, data: bytes) -> None:
         """Write the file so that a reader sees all of it or none."""
-        direct = self.store.type_name in _WHOLE_OR_ABSENT
+        direct = self.store.type_name in _ATOMIC_STORES
         draft = self if direct else self.parent / f".{self.name}.tmp"
         if not direct:
             self.store.create_dir(self.parent.key)
@@ -114,7 +114,7 @@ StoragePath = Path | RemotePath
 
 
 def run_folder(location: str | os.PathLike[str] | StoragePath) -> StoragePath:
-    """Read the place of a run directory, as a user gives it."""
+    """Return the path of a run directory, from the location that a user gave."""
     if isinstance(location, RemotePath):
         return location
     text = os.fspath(location).removeprefix("file://")

@@ -1,4 +1,4 @@
-"""The rows of a run that `--where` picks, cell by cell."""
+"""Selects the rows of a run that `--where` picks, and reads them cell by cell."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -14,36 +14,33 @@ from tausweep.store.records import AttemptRecord, EpisodeRecord, FailureRecord, 
 from tausweep.store.run import Run, reader_of
 from tausweep.store.schema import CELL_TASK, TASK
 
-_OF_EPISODES = ("trial", "reward", "success", "termination_reason")
+_EPISODE_COLUMNS = ("trial", "reward", "success", "termination_reason")
 
 
 class Selection:
-    """The picked part of a run. `plan` has its cells and tasks, and `cells` those with episodes."""
+    """The part of a run that `where` picks.
+
+    `plan` holds its cells and tasks, and `cells` lists the cells that have graded episodes.
+    """
 
     def __init__(self, run: Run, where: Mapping[str, Sequence[str]]) -> None:
-        self.run, self.manifest = run, reader_of(run).manifest
+        reader = reader_of(run)
+        self.run, self.manifest = run, reader.manifest
         self.tasks = {row[:3]: TaskRecord(*row) for row in run.tasks.collect().iter_rows()}
         attributes = {key: json.loads(task.attributes) for key, task in self.tasks.items()}
-        known = [
-            *CELL_TASK,
-            *_OF_EPISODES,
-            *{name: 0 for each in attributes.values() for name in each},
-        ]
+        attribute_names = dict.fromkeys(name for each in attributes.values() for name in each)
+        known = [*CELL_TASK, *_EPISODE_COLUMNS, *attribute_names]
         # Tasks that the job has dropped are planned no more, and their episodes are still here.
         played = run.episodes.select(CELL_TASK).unique()
-        plan = (
-            reader_of(run)
-            .table("plan")
-            .join(played, CELL_TASK, how="full", coalesce=True, maintain_order="left_right")
-        )
+        plan = reader.table("plan")
+        plan = plan.join(played, CELL_TASK, how="full", coalesce=True, maintain_order="left_right")
         self.plan = plan.with_columns(pl.col("trials").fill_null(0)).collect()
         self.condition = pl.lit(True)
         for name, values in where.items():
             if name not in known:
-                raise InputError(
-                    f"--where: no column or attribute {name!r}. {suggest(name, known)}"
-                )
-            if name in _OF_EPISODES:
+                choices = suggest(name, known)
+                raise InputError(f"--where: no column or attribute {name!r}. {choices}")
+            if name in _EPISODE_COLUMNS:
                 self.condition &= pl.col(name).cast(pl.String).is_in(_spellings(values))
             elif name in CELL_TASK:
                 for value in set(values) - set(self.plan[name]):
@@ -51,17 +48,13 @@ class Selection:
                     raise InputError(f"--where: no {name} {value!r}. {choices}")
                 self.plan = self.plan.filter(pl.col(name).is_in(values))
             else:
-                spelt = _spellings(values)
-                keep = [
-                    str(attributes[key].get(name)).lower() in spelt
-                    for key in self.plan.select(TASK).rows()
-                ]
+                spellings, tasks = _spellings(values), self.plan.select(TASK).rows()
+                keep = [str(attributes[task].get(name)).lower() in spellings for task in tasks]
                 self.plan = self.plan.filter(pl.Series(keep, dtype=pl.Boolean))
-        self.picks_outcomes = any(name in _OF_EPISODES for name in where)
+        self.picks_outcomes = any(name in _EPISODE_COLUMNS for name in where)
         graded = run.episodes.filter(self.condition).join(self.plan.lazy(), CELL_TASK)
-        self.cells = [
-            Cell(*row) for row in graded.select(FACTORS).unique().sort(FACTORS).collect().rows()
-        ]
+        levels = graded.select(FACTORS).unique().sort(FACTORS).collect()
+        self.cells = [Cell(*row) for row in levels.rows()]
         if not self.cells:
             picked = " that --where picks" if where else ""
             raise InputError(f"{run.path}: has no graded episode{picked}.")
@@ -75,14 +68,14 @@ class Selection:
         return dict(self.plan.filter(**cell._asdict()).select("task_id", "trials").iter_rows())
 
     def episodes(self, cell: Cell) -> list[EpisodeRecord]:
-        rows = self._of_cell(self.run.episodes.filter(self.condition), cell)
+        rows = self._rows_of_cell(self.run.episodes.filter(self.condition), cell)
         return [EpisodeRecord.from_row(row) for row in rows.iter_rows(named=True)]
 
     def failures(self, cell: Cell) -> list[FailureRecord]:
-        rows = self._of_cell(self.run.failures.filter(not self.picks_outcomes), cell)
+        rows = self._rows_of_cell(self.run.failures.filter(not self.picks_outcomes), cell)
         return [FailureRecord.from_row(row) for row in rows.iter_rows(named=True)]
 
-    def _of_cell(self, rows: pl.LazyFrame, cell: Cell) -> pl.DataFrame:
+    def _rows_of_cell(self, rows: pl.LazyFrame, cell: Cell) -> pl.DataFrame:
         own = rows.filter(pl.col("task_id").is_in(list(self.planned(cell))), **cell._asdict())
         return own.sort("trial", "task_id").collect()
 
@@ -102,5 +95,5 @@ class Selection:
 
 
 def _spellings(values: Sequence[str]) -> list[str]:
-    """`1` also means the reward 1.0, and `True` the flag true."""
+    """Return each way that these values may be stored: `1` as 1.0, and `True` as true."""
     return [spelling for value in values for spelling in (value.lower(), f"{value}.0")]

@@ -11,7 +11,7 @@ T = TypeVar("T")
 class Draws:
     """A sequence of random choices, each of which is a hash of the key and its position.
 
-    The method must never change, or a seed would give other tasks.
+    The algorithm must never change, or a seed would give other tasks.
     """
 
     def __init__(self, key: str) -> None:

@@ -18,7 +18,7 @@ from tausweep.job import schema
 from tausweep.job.load import validate
 from tausweep.job.modes import has_user
 
-DEFAULT_NUM_TASKS = 120
+SAMPLE_SIZE = 120  # unless the job sets `num_tasks`
 SPLITS = ("base", "all")
 
 
@@ -70,9 +70,7 @@ class _KitDomain(protocol.HostedDomain):
             raise InputError(f"split: no split {entry.split!r}. {suggest(entry.split, SPLITS)}")
         if entry.task_ids:
             return list(filter(None, map(self.find, entry.task_ids)))
-        count = entry.num_tasks or (
-            generator.combinations if entry.split == "all" else DEFAULT_NUM_TASKS
-        )
+        count = entry.num_tasks or (generator.combinations if entry.split == "all" else SAMPLE_SIZE)
         if count > MAX_TASKS:
             raise InputError(
                 f"num_tasks: {count:,} are more than the limit of {MAX_TASKS:,}. Lower it."

@@ -15,7 +15,7 @@ from tausweep.benchmarks.protocol import Benchmark, HostedDomain, Release, Servi
 from tausweep.benchmarks.provenance import commit_of, hash_files
 from tausweep.benchmarks.tau1.runner import Tau1Runner
 from tausweep.benchmarks.tau1.tasks import read_task
-from tausweep.benchmarks.tool_execution import in_forked_process, may_never_finish
+from tausweep.benchmarks.tool_execution import in_fork, may_hang
 from tausweep.episode.difference import check_database
 from tausweep.episode.interfaces import Environment, ToolResult
 from tausweep.episode.records import Check
@@ -127,8 +127,8 @@ class Tau1Environment(Environment):
         self.world = domain.world()
 
     async def call(self, requestor: Speaker, name: str, arguments: Json) -> ToolResult:
-        if may_never_finish(name, arguments):
-            return await in_forked_process(lambda: _step(self.world, name, arguments))
+        if may_hang(name, arguments):
+            return await in_fork(lambda: _step(self.world, name, arguments))
         return _step(self.world, name, arguments)
 
     async def verify(self) -> list[Check]:

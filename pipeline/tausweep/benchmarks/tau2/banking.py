@@ -46,9 +46,8 @@ class BankingWorldFactory(WorldFactory):
 
     def fit(self, environment: Any, task: Task) -> None:
         """Log a reading call only if the task's own solution makes it, as upstream does."""
-        wanted = {
-            a.arguments.get("agent_tool_name") for a in task.actions if a.name == _DISCOVERABLE
-        }
+        calls = (action.arguments for action in task.actions if action.name == _DISCOVERABLE)
+        wanted = {arguments.get("agent_tool_name") for arguments in calls}
         environment.tools.set_read_log_allowlist(wanted - {None, ""})
 
     def shared(self, template: Any) -> list[Any]:
@@ -69,9 +68,7 @@ class Banking(Tau2Domain):
         self.retrieval = upstream(f"domains.{NAME}.retrieval")
         self.variant = self._variant(options)
         self.worlds = BankingWorldFactory(NAME, self.worlds.build)
-        self.worlds.fast_tools = (
-            True  # BankingEnvironment runs the searches and the shell in threads
-        )
+        self.worlds.fast_tools = True  # BankingEnvironment gives searches and the shell a thread
         route_through_gateway()
         _patch_search_and_shell()
         sandbox = upstream("knowledge.sandbox_manager")

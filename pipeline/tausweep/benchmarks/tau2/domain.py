@@ -68,9 +68,8 @@ class Tau2Domain(HostedDomain):
 
     def parse(self, task_id: str, definition: Json, attributes: Json) -> Task:
         actions = read_task(definition, {}).actions
-        known: Json = {
-            "writes": sum(self.worlds.tool_types.get(a.name) == "write" for a in actions)
-        }
+        writes = sum(self.worlds.tool_types.get(action.name) == "write" for action in actions)
+        known: Json = {"writes": writes}
         for split in ("train", "test"):
             if task_id in self.splits.get(split, ()):
                 known["split"] = split

@@ -13,12 +13,7 @@ from tausweep.benchmarks.overlay import Table, touched_records
 from tausweep.benchmarks.protocol import Services
 from tausweep.benchmarks.tau2.importer import InterceptedRequest, upstream
 from tausweep.benchmarks.tau2.worlds import COPY_ON_WRITE, World, WorldFactory
-from tausweep.benchmarks.tool_execution import (
-    TOOK_TOO_LONG,
-    in_forked_process,
-    in_thread,
-    may_never_finish,
-)
+from tausweep.benchmarks.tool_execution import TIMED_OUT, in_fork, in_thread, may_hang
 from tausweep.episode.difference import check_database
 from tausweep.episode.faults import Blame, EpisodeFault, Reason
 from tausweep.episode.interfaces import Environment, ToolResult
@@ -50,15 +45,15 @@ class Tau2Environment(Environment):
         self.calls.append((requestor, name, json.dumps(arguments)))
         tool = functools.partial(self.respond, self.world, requestor, name, arguments)
         reads = self.worlds.tool_types.get(name) in ("read", "generic", "think")
-        if reads and may_never_finish(name, arguments):
-            return await in_forked_process(tool)
+        if reads and may_hang(name, arguments):
+            return await in_fork(tool)
         if self.worlds.fast_tools:
             return tool()
         try:
             return await asyncio.wait_for(in_thread(tool), self.services.tool_timeout)
         except TimeoutError:
             if reads:
-                return TOOK_TOO_LONG
+                return TIMED_OUT
             # Its thread may yet write, so no end state of this episode can be trusted.
             detail = f"{name} outlasted `timeouts.tool`"
             raise EpisodeFault(Reason.TOOL_TIMEOUT, Blame.TOOL, detail) from None

@@ -25,7 +25,6 @@ from tausweep.errors import InputError
 COPY_ON_WRITE = ("airline", "retail")
 # These domains' tools are known to return at once. The tools of any other domain run in threads.
 FAST_DOMAINS = ("airline", "retail", "telecom", "mock")
-FAST_DOMAINS = ("airline", "retail", "telecom", "mock")
 
 _ids: contextvars.ContextVar[Iterator[int]] = contextvars.ContextVar("ids")
 

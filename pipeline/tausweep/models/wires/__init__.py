@@ -1,1 +1,1 @@
-"""One module for each way of reaching a model."""
+"""Holds one module for each API through which a model is reached."""

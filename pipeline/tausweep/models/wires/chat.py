@@ -1,4 +1,4 @@
-"""Posts to an OpenAI-compatible server, with nothing in between."""
+"""Posts requests directly to an OpenAI-compatible server."""
 
 import functools
 import json
@@ -19,12 +19,12 @@ def served_name(model: str) -> str:
 
 
 @functools.lru_cache(maxsize=8)
-def _within(seconds: float) -> aiohttp.ClientTimeout:
+def _client_timeout(seconds: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(total=seconds, sock_connect=30)
 
 
 class ChatWire(Wire):
-    """OpenAI's Chat and Embeddings APIs, which a job selects with `transport: direct`."""
+    """Speaks OpenAI's Chat and Embeddings APIs. A job selects it with `transport: direct`."""
 
     def __init__(self) -> None:
         self.session = aiohttp.ClientSession(
@@ -38,9 +38,9 @@ class ChatWire(Wire):
         if request.api_key:
             headers["Authorization"] = f"Bearer {request.api_key}"
         url = f"{request.api_base}/{'chat/completions' if 'messages' in body else 'embeddings'}"
-        # With a second piece, `join` always copies, and so lets go of orjson's roomy buffer.
+        # With a second piece, `join` always copies, which frees orjson's oversized buffer.
         data = b"".join([*request.encoder.pieces(body, AS_IT_CAME), b""])
-        timeout = _within(request.timeout)
+        timeout = _client_timeout(request.timeout)
         try:
             response = await self.session.post(
                 url, data=data, headers=headers, allow_redirects=False, timeout=timeout

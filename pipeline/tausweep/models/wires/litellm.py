@@ -8,21 +8,21 @@ from typing import Any
 import orjson
 
 from tausweep.episode.transcript import Json
-from tausweep.models.faults import classify
+from tausweep.models.faults import ProviderFault, classify
 from tausweep.models.prices import litellm_folder
 from tausweep.models.replies import Reply, read_completion
 from tausweep.models.wires.wire import Request, Wire
 from tausweep.variables import callers_variables, temporary_variables
 
-_LISTS = (
+_DOWNLOADS = (
     "MODEL_COST_MAP",
     "ANTHROPIC_BETA_HEADERS",
     "AUTOROUTER_PRESETS",
     "BLOG_POSTS",
     "POLICY_TEMPLATES",
 )
-NO_DOWNLOADS = {f"LITELLM_LOCAL_{name}": "True" for name in _LISTS}
-_CACHE_HERE = {"cache_control": {"type": "ephemeral"}}
+NO_DOWNLOADS = {f"LITELLM_LOCAL_{name}": "True" for name in _DOWNLOADS}
+_CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 
 
 def litellm_variables() -> dict[str, str]:
@@ -31,7 +31,7 @@ def litellm_variables() -> dict[str, str]:
     It reads some at import and others at a later call, so they must be set whenever it is used.
     """
     defaults = {
-        "LITELLM_MODE": "PRODUCTION",  # or it reads some .env of its own finding
+        "LITELLM_MODE": "PRODUCTION",  # otherwise it loads whatever .env file it finds
         "AIOHTTP_CONNECTOR_LIMIT": "100000",
         "AIOHTTP_CONNECTOR_LIMIT_PER_HOST": "100000",
     }
@@ -55,14 +55,14 @@ def load_litellm() -> Any:
 
 
 def is_claude(model: str) -> bool:
-    """Whether the model is reached through one of Anthropic's own wire formats."""
+    """Say whether the model is reached through one of Anthropic's own wire formats."""
     provider = model.partition("/")[0] if "/" in model else "anthropic"
     hosts = ("anthropic", "bedrock", "vertex_ai", "azure_ai", "openrouter")
     return provider in hosts and ("claude" in model or model.startswith("anthropic/"))
 
 
 class LiteLLMWire(Wire):
-    """Any API that LiteLLM speaks. Some of its providers read their keys from `os.environ`."""
+    """Speaks any API that LiteLLM does. Some providers there read their keys from `os.environ`."""
 
     def __init__(self) -> None:
         self.litellm = load_litellm()
@@ -93,30 +93,34 @@ class LiteLLMWire(Wire):
                 **body,
             )
         except Exception as error:  # LiteLLM lets some errors of its providers' SDKs through
-            status = getattr(error, "status_code", None)
-            body = getattr(error, "body", None)  # its message leaves out the provider's code
-            code = (body.get("code") or "") if isinstance(body, dict) else ""
-            headers = getattr(error, "litellm_response_headers", None) or getattr(
-                getattr(error, "response", None), "headers", None
-            )
-            text = f"{error} {code}".strip()
-            raise classify(
-                status if isinstance(status, int) else 500, text, _plain(headers)
-            ) from None
-        headers = _plain(response._hidden_params.get("additional_headers"))
+            raise _fault_of(error) from None
+        headers = _normalized(response._hidden_params.get("additional_headers"))
         return read_completion(response.model_dump(), headers, request.endpoint.keep_reasoning)
 
     async def close(self) -> None:
         await self.litellm.close_litellm_async_clients()
 
 
-def _plain(headers: Any) -> dict[str, str]:
+def _fault_of(error: Exception) -> ProviderFault:
+    status = getattr(error, "status_code", None)
+    body = getattr(error, "body", None)  # its message leaves out the provider's code
+    code = (body.get("code") or "") if isinstance(body, dict) else ""
+    response = getattr(error, "response", None)
+    headers = getattr(error, "litellm_response_headers", None) or getattr(response, "headers", None)
+    text = f"{error} {code}".strip()
+    return classify(status if isinstance(status, int) else 500, text, _normalized(headers))
+
+
+def _normalized(headers: Any) -> dict[str, str]:
     items = dict(headers or {}).items()
     return {name.lower().removeprefix("llm_provider-"): str(value) for name, value in items}
 
 
 def _ask_for_caching(messages: list[Json]) -> None:
-    """Anthropic caches only up to a mark: one for what all episodes share, one for this one."""
+    """Mark the first and the last message, since Anthropic caches a prompt only up to a mark.
+
+    The first mark covers what all episodes share, and the last covers this episode.
+    """
     for message in (messages[0], messages[-1]):
         if message["content"]:
-            message.update(_CACHE_HERE)
+            message.update(_CACHE_MARK)

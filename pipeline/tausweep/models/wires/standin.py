@@ -38,7 +38,7 @@ _EFFORTS = {
 }
 _FAREWELL = "There is nothing more for me to do."
 _REQUEST = re.compile(r"Please run (\S+) with (\{.*\})$", re.DOTALL)
-_PATIENCE = 5  # turns that the customer grants an agent that is not a stand-in
+_MAX_AGREEMENTS = 5  # turns that the customer grants an agent that is not a stand-in
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -81,10 +81,6 @@ class StandinWire(Wire):
         return Reply(reply, Usage(read, 0, 0, written + thinking, thinking), "stop")
 
 
-def _turn(messages: list[Json]) -> int:
-    return sum(message["role"] == "assistant" for message in messages)
-
-
 def _call(turn: int, name: str, arguments: Json) -> Json:
     function = {"name": name, "arguments": json.dumps(arguments)}
     return {"tool_calls": [{"id": f"step{turn:05d}", "type": "function", "function": function}]}
@@ -97,13 +93,14 @@ def _agent(name: str, request: Request, settings: Settings) -> Json:
     if rate is None:
         rate = settings.error_rate * _EFFORTS[settings.reasoning_effort][0]
         for phrase, factor in settings.hints.items():
-            rate *= factor if phrase in messages[0]["content"] else 1
+            if phrase in messages[0]["content"]:
+                rate *= factor
     draws = random.Random(f"agent {request.seed}")
     steps = [action for action in task.actions if draws.random() >= rate]
     told = [text for text in (*task.facts, *task.judged) if draws.random() >= rate]
     solo = request.body.get("tool_choice") == "required"
     if not solo and told:
-        # First, since a step such as a transfer can end the conversation.
+        # The facts come first, since a step such as a transfer can end the conversation.
         steps.insert(0, Action("", {"content": f"Please note: {' '.join(told)}"}))
     done = sum(_is_step(message) for message in messages if message["role"] == "assistant")
     if done >= len(steps):
@@ -125,7 +122,7 @@ def _is_step(message: Json) -> bool:
 
 
 def _customer(messages: list[Json], settings: Settings, seed: str) -> Json:
-    turn, last = _turn(messages), messages[-1]
+    turn, last = sum(message["role"] == "assistant" for message in messages), messages[-1]
     if turn == 0:
         return {"content": "Hello. I need help with my account."}
     if last["role"] == "tool":
@@ -135,31 +132,28 @@ def _customer(messages: list[Json], settings: Settings, seed: str) -> Json:
     if asked := _REQUEST.match(last["content"] or ""):
         return _call(turn, asked[1], json.loads(asked[2]))
     agreed = sum(message["content"] == "Yes, go ahead." for message in messages)
-    leave = last["content"] == _FAREWELL or agreed >= _PATIENCE
+    leave = last["content"] == _FAREWELL or agreed >= _MAX_AGREEMENTS
     return {"content": STOP if leave else "Yes, go ahead."}
 
 
 def _verdicts(messages: list[Json], task: Task | None) -> Json:
-    """An assertion holds if the agent recited it, which only a stand-in does."""
+    """Judge an assertion as met if the agent recited it, which only a stand-in does."""
     notes = messages[-1]["content"].partition("Please note: ")[2].partition("\nuser:")[0]
+    reasoning = "Decided by a stand-in."
     results = [
-        {
-            "expectedOutcome": text,
-            "reasoning": "Decided by a stand-in.",
-            "metExpectation": text in notes,
-        }
+        {"expectedOutcome": text, "reasoning": reasoning, "metExpectation": text in notes}
         for text in (task.judged if task else ())
     ]
     return {"content": json.dumps({"results": results})}
 
 
 def _review(case: Json) -> Json:
-    """The simulator erred if it left before the farewell; else the agent, if the episode failed."""
+    """Blame the simulator if it left before the farewell, or else the agent for a failure."""
     turns: list[Json] = [{"text": None, "turn": None}] * 2 + case["transcript"]
     asked, last = turns[-2:]
     left_early = last["text"] == STOP and last["from"] == "customer" and asked["text"] != _FAREWELL
     party = "simulator" if left_early else None if case["passed"] else "agent"
     what = "Labelled by a stand-in."
     error = {"party": party, "turn": last["turn"], "decisive": not case["passed"], "what": what}
-    labels = {"errors": [error] * bool(party), "broke_policy": False, "loophole": False}
+    labels = {"errors": [error] if party else [], "broke_policy": False, "loophole": False}
     return {"content": json.dumps(labels | {"summary": what})}

@@ -1,4 +1,4 @@
-"""The interface behind which each provider's API stands."""
+"""Defines the interface that each provider's API is wrapped in."""
 
 from typing import NamedTuple, Protocol
 
