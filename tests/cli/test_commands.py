@@ -179,7 +179,7 @@ def test_our_own_crash_in_a_sources_process_exits_4_with_a_traceback_file(
     shutil.copy(ROOT / "tests/store/resumable/study/lab.py", "study")
     Path("sitecustomize.py").write_text(
         "import tausweep.benchmarks.kit.host as ours\n"
-        "ours.Kit.domains = lambda self: {}['hunter2-0123456789']"
+        "ours.KitBenchmark.domains = lambda self: {}['hunter2-0123456789']"
     )
     monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
     monkeypatch.setattr("tempfile.tempdir", str(Path.cwd()))

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tausweep.job.cells import Cell, TrialKey
 from tausweep.models.calls import cache_key
-from tausweep.models.encoding import AS_IT_CAME, SORTED, Encoder
+from tausweep.models.encoding import SORTED, UNSORTED, Encoder
 from tausweep.models.endpoint import Endpoint
 from tests.support.sweeps import play, standin_job
 
@@ -64,7 +64,7 @@ def test_a_growing_conversation_is_encoded_as_if_anew(prompt, tools, turns):
         encoder.follow(messages, tools)
         body = {"messages": messages, "tools": tools, "a": 1}
         for sent in (body, body | {"tools": [*tools, 1]}, body | {"messages": messages[::-1]}):
-            for order in (SORTED, AS_IT_CAME):
+            for order in (SORTED, UNSORTED):
                 assert b"".join(encoder.pieces(sent, order)) == orjson.dumps(sent, option=order)
 
 

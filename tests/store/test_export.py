@@ -225,3 +225,10 @@ def test_a_regrade_keeps_verdicts_or_pays_a_judge_once(provider):
     assert (len(provider.seen), judged.episodes.collect().height) == (2, 4)
     assert judged.spend.select("role", "cost_usd").collect().rows() == [("judge", 0.003)]
     assert run.episodes.collect()["success"].all()
+
+
+def test_a_task_without_an_attribute_is_not_picked_as_having_the_value_none():
+    job = standin_job(tasks=2)
+    job["benchmarks"]["fresh"] = {"source": "builtin", "num_tasks": 6}
+    picked = Selection(sweep(job), {"persona": ["none"]}).plan
+    assert set(picked["benchmark"]) == {"fresh"}

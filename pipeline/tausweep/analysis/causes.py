@@ -12,9 +12,9 @@ from tausweep.analysis.outcomes import (
     Frame,
     Outcomes,
     count_outcomes,
-    gather,
     name_list,
     present,
+    sum_by_task,
 )
 from tausweep.analysis.passk import pass_k_curve
 from tausweep.episode.grading import GRADED_ENDINGS
@@ -92,7 +92,7 @@ def count_causes(data: Outcomes, by: Sequence[str]) -> pl.DataFrame:
         failed = episodes.filter(~SUCCESS).with_columns(causes_of_episode(), _c=pl.lit(1, pl.Int64))
         return failed.drop(_NEEDED).explode("cause")
 
-    return gather(data, by, COLUMNS, describe, ["cause"])
+    return sum_by_task(data, by, COLUMNS, describe, ["cause"])
 
 
 def cause_rates(

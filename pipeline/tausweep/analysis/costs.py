@@ -13,9 +13,9 @@ from tausweep.analysis.outcomes import (
     Frame,
     Outcomes,
     count_outcomes,
-    gather,
     name_list,
     present,
+    sum_by_task,
 )
 from tausweep.analysis.passk import pass_k_curve
 from tausweep.analysis.prices import Prices, read_prices, repriced, warn_of_unmatched
@@ -51,7 +51,7 @@ def sum_costs(data: Outcomes, by: Sequence[str], prices: Prices | None = None) -
         raise InputError("The frame has no column 'cost_usd', which holds each trial's cost.")
     new, models = {} if prices is None else read_prices(prices), set[str | None]()
     columns = ["reward", *_DOLLARS, *(f"calls.{name}" for name in _CALL_FIELDS)]
-    sums = gather(data, by, columns, lambda episodes: _with_amounts(episodes, new, models))
+    sums = sum_by_task(data, by, columns, lambda episodes: _with_amounts(episodes, new, models))
     if new:
         warn_of_unmatched(models, new)
     return sums

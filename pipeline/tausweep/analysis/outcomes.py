@@ -101,7 +101,7 @@ def _count_run(run: Run) -> pl.DataFrame:
     )
 
 
-def gather(
+def sum_by_task(
     data: Outcomes,
     by: Sequence[str],
     columns: Sequence[str],

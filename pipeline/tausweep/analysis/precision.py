@@ -71,7 +71,7 @@ def precision(
     `pass_rate`, and 0.025 for a difference.
     """
     sizes = [(t, n) for t in _sizes("tasks", tasks) for n in _sizes("trials", trials)]
-    return precision_of(spread_of(pilot, pass_rate), sizes, target)
+    return precision_table(estimate_variances(pilot, pass_rate), sizes, target)
 
 
 def _sizes(name: str, given: int | Sequence[int]) -> list[int]:
@@ -81,7 +81,7 @@ def _sizes(name: str, given: int | Sequence[int]) -> list[int]:
     return list(map(int, sizes))
 
 
-def precision_of(
+def precision_table(
     variances: Variances, sizes: Sequence[tuple[int, int]], target: float | None
 ) -> pl.DataFrame:
     """Return the table of `precision`, for sizes given as (tasks, trials)."""
@@ -118,7 +118,7 @@ def _needed(variances: Variances, tasks: int, trials: int, target: float) -> dic
     }
 
 
-def spread_of(pilot: Outcomes | None, pass_rate: float = 0.5) -> Variances:
+def estimate_variances(pilot: Outcomes | None, pass_rate: float = 0.5) -> Variances:
     """Estimate the variances from the pilot, or assume them if it is absent or says too little."""
     if not 0 < pass_rate < 1:
         raise InputError("pass_rate: must lie between 0 and 1. Write 0.6 for 60%.")

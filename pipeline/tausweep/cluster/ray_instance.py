@@ -35,14 +35,14 @@ def in_ray_job() -> bool:
 @contextlib.contextmanager
 def ray_running(cpus: int, address: str | None = None) -> Iterator[None]:
     """Have Ray running for a block. One that the caller has started is used, and left running."""
-    with temporary_variables(_QUIET):
+    own = {name: os.environ.get(name, "") for name in _SET_BY_RAY}
+    with temporary_variables(_QUIET | own):
         import ray
         from ray._private import ray_constants
         from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
     if ray.is_initialized():
         yield
         return
-    own = {name: os.environ.get(name, "") for name in _SET_BY_RAY}
     with tempfile.TemporaryDirectory(prefix="tausweep-") as home, temporary_variables(own):
         # A head asks the cloud metadata addresses where it is, unless its home has this file.
         # The user's home is left alone, and each worker takes it back when it starts.

@@ -56,14 +56,16 @@ def score(
     for check in checks:
         check.counted = check.kind in task.basis
     passed = passes(task, checks)
-    flags = hang_ups(messages, rules.stop_words, passed)
+    flags = hang_up_flags(messages, rules.stop_words, passed)
     differences = [difference for check in checks for difference in check.differences]
     if differences and all(difference.order_only for difference in differences):
         flags.insert(0, Flag.ORDER_ONLY)
     return EpisodeResult(ending, float(passed), checks, flags)
 
 
-def hang_ups(messages: Sequence[Message], stop_words: Sequence[str], passed: bool) -> list[str]:
+def hang_up_flags(
+    messages: Sequence[Message], stop_words: Sequence[str], passed: bool
+) -> list[str]:
     """Return flags for a customer who left before the agent could act, by English keywords."""
     if len(messages) < 2 or messages[-1].role != "user":
         return []

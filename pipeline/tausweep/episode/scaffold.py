@@ -23,7 +23,7 @@ class Scaffold(NamedTuple):
         """Return the fields that are not at their defaults."""
         return {k: v for k, v in self._asdict().items() if v != self._field_defaults[k]}
 
-    def shape(self, prompts: PromptSet, policy: str) -> PromptSet:
+    def apply(self, prompts: PromptSet, policy: str) -> PromptSet:
         """Return the prompts with these changes made.
 
         `policy` is the source's own text. If it is removed, what an addendum put after it stays.

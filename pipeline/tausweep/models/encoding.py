@@ -9,7 +9,7 @@ from tausweep.episode.task import ByIdentity
 from tausweep.episode.transcript import Json
 
 # The order of keys is no part of a cache key. It is part of a prompt, so it is sent as it came.
-AS_IT_CAME, SORTED = 0, orjson.OPT_SORT_KEYS
+UNSORTED, SORTED = 0, orjson.OPT_SORT_KEYS
 # These are placeholders for what is encoded already. JSON itself never holds the byte 0.
 _MESSAGES, _TOOLS = orjson.Fragment(b"[\0m\0]"), orjson.Fragment(b"\0t\0")
 
@@ -58,8 +58,8 @@ class _EncodedHistory:
         self.messages, self.tools = messages, tools
         self.opening = _encoded_opening(*messages[0].items())
         self.encoded_tools = _encoded_tools(ByIdentity(tools))
-        self.rest = {AS_IT_CAME: bytearray(), SORTED: bytearray()}
-        self.counts = {AS_IT_CAME: 1, SORTED: 1}
+        self.rest = {UNSORTED: bytearray(), SORTED: bytearray()}
+        self.counts = {UNSORTED: 1, SORTED: 1}
 
     def after_opening(self, order: int) -> bytearray:
         rest = self.rest[order]
@@ -71,7 +71,7 @@ class _EncodedHistory:
 
 def _in_both_orders(value: object) -> dict[int, bytes]:
     # The bytes are copied, since orjson's own buffer is several times the size of its contents.
-    encoded = {order: orjson.dumps(value, option=order) for order in (AS_IT_CAME, SORTED)}
+    encoded = {order: orjson.dumps(value, option=order) for order in (UNSORTED, SORTED)}
     return {order: memoryview(text).tobytes() for order, text in encoded.items()}
 
 

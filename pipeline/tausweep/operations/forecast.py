@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from tausweep.analysis.precision import precision_of, spread_of
+from tausweep.analysis.precision import estimate_variances, precision_table
 from tausweep.episode.transcript import Json
 from tausweep.job.load import naming_the_file, read_job
 from tausweep.job.schema import Job
@@ -55,7 +55,7 @@ def plan(
     """
     with naming_the_file(job):
         planned = plan_job(*read_job(job))
-    spread, trials = spread_of(pilot, pass_rate), planned.job.trials
+    spread, trials = estimate_variances(pilot, pass_rate), planned.job.trials
     seen = Pilot(pilot) if pilot else None
     by_cell = [_cell_loads(planned, cell, seen) for cell in planned.cells]
     loads = [load for own in by_cell for load in own]
@@ -65,7 +65,7 @@ def plan(
         loads.append(_load("reviewer", planned.cells[0], endpoint, reviewed, seen))
     rows = [_cell_row(cell, own, trials) for cell, own in zip(planned.cells, by_cell, strict=True)]
     sizes = _task_counts(planned)
-    precision = precision_of(spread, [(tasks, trials) for tasks in sizes.values()], target)
+    precision = precision_table(spread, [(tasks, trials) for tasks in sizes.values()], target)
     places = pl.DataFrame(list(sizes), ["benchmark", "domain"], orient="row")
     seconds, limited_by = _duration(planned, loads, by_cell)
     assumptions = []

@@ -89,10 +89,17 @@ def extend_bindings(
     changed: dict[str, str] = {}
     for binding in new:
         before = bound.setdefault(json.dumps([binding.where, binding.key]), binding)
-        changed |= _differences(binding.key, before.value, binding.value)
+        changed |= _differences(binding.key, _compared(before), _compared(binding))
     if changed:
         refuse([f"{key} ({change})" for key, change in changed.items()])
     return list(bound.values())
+
+
+def _compared(binding: LabelBinding) -> Any:
+    """Return a binding's value. A reasoning level is stored whole, with what is free to change."""
+    if "reasoning" in binding.where and isinstance(binding.value, dict):
+        return {name: value for name, value in binding.value.items() if name not in FREE_PARAMS}
+    return binding.value
 
 
 def _differences(path: str, before: Any, after: Any) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import orjson
 import polars as pl
 
-from tausweep.analysis.outcomes import gather
+from tausweep.analysis.outcomes import sum_by_task
 from tausweep.job.cells import FACTORS
 from tausweep.models.endpoint import Endpoint
 from tausweep.models.prices import Usage
@@ -60,7 +60,7 @@ class Pilot:
 
     def __init__(self, run: Run) -> None:
         columns = ["reward", *(f"calls.{name}" for name in ("role", *_AMOUNTS))]
-        sums = gather(run, [], columns, _by_role, ["role"])
+        sums = sum_by_task(run, [], columns, _by_role, ["role"])
         self.cells = sums.group_by(*FACTORS, "role").agg(pl.col("^_.*$").sum())
 
     def use(self, role: str, cell: PlannedCell, assumed: RoleUsage) -> RoleUsage | None:

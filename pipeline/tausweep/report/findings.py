@@ -43,9 +43,9 @@ def run_notes(study: Study) -> list[str]:
     """Return each run's status, and how often each simulator hung up too early."""
     statuses = [replace(status, standins=[]) for status in study.statuses]  # a caution names them
     notes = [line for status in statuses for line in status_lines(status)]
-    hang_ups = study.confirmed_and_hung_up
-    if hang_ups["share"].sum():
-        shares = ", ".join(f"{user} {share:.1%}" for user, share in hang_ups.rows())
+    hang_up_flags = study.confirmed_and_hung_up
+    if hang_up_flags["share"].sum():
+        shares = ", ".join(f"{user} {share:.1%}" for user, share in hang_up_flags.rows())
         notes.append(f"The customer confirmed and hung up in one message: {shares}.")
     return notes
 

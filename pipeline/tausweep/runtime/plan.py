@@ -46,7 +46,7 @@ class PlannedCell(Group):
     def prompts(self, task_id: str) -> PromptSet:
         """Return a task's prompts, with this cell's addenda and scaffold."""
         own = self.listing.prompts[self.labels.mode][task_id]
-        return self.scaffold.shape(own.with_addenda(self.settings.addenda), own.policy)
+        return self.scaffold.apply(own.with_addenda(self.settings.addenda), own.policy)
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ class Selection:
                 self.plan = self.plan.filter(pl.col(name).is_in(values))
             else:
                 spellings, tasks = _spellings(values), self.plan.select(TASK).rows()
-                keep = [str(attributes[task].get(name)).lower() in spellings for task in tasks]
+                keep = [str(attributes[task].get(name, "")).lower() in spellings for task in tasks]
                 self.plan = self.plan.filter(pl.Series(keep, dtype=pl.Boolean))
         self.picks_outcomes = any(name in _EPISODE_COLUMNS for name in where)
         graded = run.episodes.filter(self.condition).join(self.plan.lazy(), CELL_TASK)

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from tausweep.benchmarks.tau2.tasks import CHECK_KINDS, read_message
-from tausweep.episode.grading import hang_ups
+from tausweep.episode.grading import hang_up_flags
 from tausweep.episode.records import SUCCESS_TOLERANCE, CallRecord, Check, Ending, EpisodeResult
 from tausweep.episode.task import Rules, Task
 from tausweep.episode.transcript import Json, Message, ToolCall, storable
@@ -90,7 +90,7 @@ def _result(simulation: Json, messages: list[Message], task: Task | None) -> Epi
         checks += check_writes(task.actions, messages, failed, named_like_a_write)
     ending = _original_ending(simulation) if original else simulation["termination_reason"]
     result = EpisodeResult(ending, reward, checks)
-    result.flags = hang_ups(messages, Rules().stop_words, result.success)
+    result.flags = hang_up_flags(messages, Rules().stop_words, result.success)
     return result
 
 

@@ -6,7 +6,7 @@ import json
 import aiohttp
 
 from tausweep.episode.faults import Reason
-from tausweep.models.encoding import AS_IT_CAME
+from tausweep.models.encoding import UNSORTED
 from tausweep.models.faults import ProviderFault, classify
 from tausweep.models.replies import Reply, read_completion
 from tausweep.models.wires.wire import Request, Wire
@@ -39,7 +39,7 @@ class ChatWire(Wire):
             headers["Authorization"] = f"Bearer {request.api_key}"
         url = f"{request.api_base}/{'chat/completions' if 'messages' in body else 'embeddings'}"
         # With a second piece, `join` always copies, which frees orjson's oversized buffer.
-        data = b"".join([*request.encoder.pieces(body, AS_IT_CAME), b""])
+        data = b"".join([*request.encoder.pieces(body, UNSORTED), b""])
         timeout = _client_timeout(request.timeout)
         try:
             response = await self.session.post(
