@@ -12,6 +12,8 @@ import pytest
 
 from tests.support.shared import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def call(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)

@@ -12,7 +12,7 @@ from tausweep.benchmarks.catalog import read_catalog
 from tausweep.job.load import validate_job
 from tests.support.provider import calls, script
 from tests.support.shared import FIXTURE, source
-from tests.support.sweeps import cli, command, standin_job, sweep, write_job
+from tests.support.sweeps import command, standin_job, sweep, write_job
 
 
 def task(task_id, *books, facts=()):
@@ -112,13 +112,13 @@ def test_only_oracle_plan_shows_the_agent_a_tasks_solution(fork, provider):
 
 def test_audit_names_the_tasks_and_a_report_leaves_out_the_trivial(fork):
     job = standin_job(benchmarks={"fork": fork}, agents={"idle": {"model": "standin/idle"}})
-    [found] = json.loads(cli("audit", write_job(job), "--json").stdout)["domains"]
+    [found] = json.loads(command("audit", write_job(job), "--json").stdout)["domains"]
     assert (found["do_nothing"], found["do_nothing_passes"]) == (0.25, ["out"])
     assert (found["recite_passes"], found["oracle_fails"]) == (["out", "who"], ["odd"])
     assert found["raising_actions"] == {"out": ["lend: Error: It is out."]}
-    assert "task out raises" in cli("audit", "job.yaml").stdout
+    assert "task out raises" in command("audit", "job.yaml").stdout
     assert tausweep.pass_k(sweep(job))["estimate"].item() == 0.25
-    [report] = json.loads(cli("report", "run", "--skip-trivial", "--json").stdout)["runs"]
+    [report] = json.loads(command("report", "run", "--skip-trivial", "--json").stdout)["runs"]
     assert [(row["estimate"], row["tasks"]) for row in report["pass_k"]] == [(0, 3)]
 
 
@@ -137,10 +137,11 @@ def test_the_hang_up_rate_leaves_out_trivial_tasks_too(fork, provider):
 @pytest.mark.parametrize("variable", ["installed", "TAU_CHECKOUT"])
 def test_doing_nothing_scores_the_published_38_percent_on_airline(variable):
     job = standin_job(benchmarks={"b": {"source": source(variable), "domains": ["airline"]}})
-    [found] = json.loads(cli("audit", write_job(job), "--json").stdout)["domains"]
+    [found] = json.loads(command("audit", write_job(job), "--json").stdout)["domains"]
     assert (found["do_nothing"], found["recite"], found["oracle"]) == (0.38, 0.4, 1)
 
 
+@pytest.mark.slow
 def test_a_changed_source_is_refused_on_resume_and_shown_by_a_regrade(fork):
     job = standin_job(benchmarks={"fork": fork}, agents={"o": {"model": "standin/oracle"}})
     sweep(job)
@@ -154,11 +155,11 @@ def test_a_changed_source_is_refused_on_resume_and_shown_by_a_regrade(fork):
     ):
         sweep(job)
 
-    kept = json.loads(cli("regrade", "run", "-o", "kept", "--json").stdout)
+    kept = json.loads(command("regrade", "run", "-o", "kept", "--json").stdout)
     assert (kept["changed"], [t["task_id"] for t in kept["scenario_changed"]]) == ([], ["lend"])
-    [fresh] = json.loads(cli("regrade", "run", "-o", "fresh", "--fresh-tasks", "--json").stdout)[
-        "changed"
-    ]
+    [fresh] = json.loads(
+        command("regrade", "run", "-o", "fresh", "--fresh-tasks", "--json").stdout
+    )["changed"]
     assert (fresh["task_id"], fresh["after"], fresh["why"]) == (
         "lend",
         0,
@@ -169,7 +170,7 @@ def test_a_changed_source_is_refused_on_resume_and_shown_by_a_regrade(fork):
     (data / "db.json").write_text(json.dumps({"loans": {"MARKER-atlas": None, "diary": None}}))
     with pytest.raises(tausweep.InputError, match=r"benchmarks.fork.source \(was"):
         sweep(job)
-    moved = json.loads(cli("regrade", "run", "-o", "moved", "--json").stdout)
+    moved = json.loads(command("regrade", "run", "-o", "moved", "--json").stdout)
     [differing] = moved["tool_results_differ"]
     assert (moved["changed"], differing["task_id"]) == ([], "out")
     assert differing["differences"][0]["actual"] == '"Lent."'

@@ -67,6 +67,7 @@ def test_reading_copies_nothing():
         *(("TAU_CHECKOUT", domain) for domain in ("airline", "retail")),
     ],
 )
+@pytest.mark.slow
 def test_random_calls_get_upstreams_results_and_verdicts(variable, domain):
     module = "tests.benchmarks.differential"
     verdicts = json.loads(

@@ -10,6 +10,8 @@ from tests.support import upstream
 from tests.support.shared import replaying, source
 from tests.support.sweeps import sweep
 
+pytestmark = pytest.mark.slow
+
 TASKS = int(os.environ.get("TAUSWEEP_TEST_TASKS", 3))
 REPLAYED = {
     "airline": "results/airline_gpt-5.4.json.gz",

@@ -124,6 +124,7 @@ def test_labels_stay_text_in_the_terminal_and_the_page():
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
+@pytest.mark.slow
 def test_a_local_run_stays_on_loopback_and_leaves_home_alone(provider, tmp_path):
     """With upstream's flags, and both transports: OpenAI's own names go through LiteLLM."""
     provider.models["gpt-4.1"] = provider.models["agent"]
@@ -146,6 +147,7 @@ def test_a_local_run_stays_on_loopback_and_leaves_home_alone(provider, tmp_path)
     assert list(home.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_address_runs_on_an_existing_ray(ray):
     import ray as library
     from ray._raylet import AuthenticationTokenLoader
@@ -158,6 +160,7 @@ def test_address_runs_on_an_existing_ray(ray):
     assert tausweep.load("runs/job").episodes.collect().height == 4
 
 
+@pytest.mark.slow
 def test_an_address_with_no_cluster_is_tried_once():
     address = f"127.0.0.1:{free_port()}"
     variables = {
@@ -191,6 +194,7 @@ def test_our_own_crash_in_a_sources_process_exits_4_with_a_traceback_file(
     assert "catalog.py" in traceback
 
 
+@pytest.mark.slow
 def test_a_ray_of_our_own_leaves_nothing_in_the_callers_environment():
     code = """
 import os, polars, tausweep

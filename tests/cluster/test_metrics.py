@@ -17,6 +17,8 @@ from tests.support.servers import program, prometheus
 from tests.support.shared import ROOT
 from tests.support.sweeps import sweep
 
+pytestmark = pytest.mark.slow
+
 DEPLOY = ROOT / "deploy"
 
 

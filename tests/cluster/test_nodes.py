@@ -18,6 +18,8 @@ from tests.support.servers import Cluster, family, kill, listening_on, running, 
 from tests.support.shared import ROOT, replaying, source
 from tests.support.sweeps import COMMAND, cli, outcomes, standin_job, sweep, write_job
 
+pytestmark = pytest.mark.slow
+
 PLUGIN = """
 import os, pathlib, tausweep
 

@@ -10,6 +10,8 @@ import tausweep
 from tausweep.job.load import load_job
 from tests.support.shared import ROOT, source
 
+pytestmark = pytest.mark.slow
+
 STUDIES = sorted(path for path in ROOT.glob("jobs/*.yaml") if path.stem != "quickstart")
 
 

@@ -7,6 +7,8 @@ import pytest
 from tests.support.shared import FIXTURE
 from tests.support.sweeps import sweep
 
+pytestmark = pytest.mark.slow
+
 URL = os.environ.get("TAUSWEEP_TEST_SERVER")
 MODEL = os.environ.get("TAUSWEEP_TEST_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 

@@ -10,6 +10,8 @@ from tests.support.results import imported, results_file, simulation
 from tests.support.shared import ROOT
 from tests.support.synthetic import synthetic
 
+pytestmark = pytest.mark.slow
+
 notebooks = pytest.mark.parametrize(
     "path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem
 )

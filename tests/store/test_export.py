@@ -14,7 +14,7 @@ from tests.support import upstream
 from tests.support.provider import calls, error, script
 from tests.support.results import imported
 from tests.support.shared import FIXTURE, read_results, replaying, results, shared, source
-from tests.support.sweeps import cli, standin_job, sweep
+from tests.support.sweeps import command, standin_job, sweep
 
 LOAD = (
     "import sys; from pathlib import Path; from tau2.data_model.simulation import Results; "
@@ -66,6 +66,7 @@ def test_import_export_and_import_lose_nothing(name):
 
 
 @pytest.mark.parametrize("variable", ["installed", "TAU2_CHECKOUT"])
+@pytest.mark.slow
 def test_upstream_opens_our_runs_and_they_come_back_whole(provider, variable):
     place = source(variable)
     overflow = error(400, "prompt is too long")
@@ -107,6 +108,7 @@ def submission(run, metadata, folder="entry", **where):
 
 
 @pytest.mark.parametrize("variable", ["installed", "TAU2_CHECKOUT"])
+@pytest.mark.slow
 def test_a_submission_is_valid(ray, metadata, variable):
     place = source(variable)
     with replaying("results/airline_gpt-5.4.json.gz") as server:
@@ -152,7 +154,7 @@ def test_a_submission_says_what_was_changed_or_is_refused(provider, metadata):
             submission(run, metadata, "never", **where)
     provider.models["agent"] = lambda body: error(400, "No.")
     run = sweep(provider.job(benchmarks=retail, agents=agents, addenda=addenda, trials=2))
-    done = cli(
+    done = command(
         *[
             "export",
             "run",
@@ -192,9 +194,9 @@ def test_chat_holds_the_agents_own_view_and_no_test_task(tmp_path):
 
 def test_an_import_gets_its_prompts_and_splits_from_a_regrade():
     imported(results("airline_gpt-5.4"))
-    assert "regrade" in cli("export", "run", "--format", "chat", "-o", "c.jsonl").stderr
-    cli("regrade", "run", "--source", source("installed"), "-o", "again")
-    assert cli("export", "again", "--format", "chat", "-o", "c.jsonl").returncode == 0
+    assert "regrade" in command("export", "run", "--format", "chat", "-o", "c.jsonl").stderr
+    command("regrade", "run", "--source", source("installed"), "-o", "again")
+    assert command("export", "again", "--format", "chat", "-o", "c.jsonl").returncode == 0
     assert len(Path("c.jsonl").read_text().splitlines()) == 30
     again = tausweep.load("again")
     assert tables(imported(*export(again, "again.json"), output="back")) == tables(again)
@@ -202,9 +204,9 @@ def test_an_import_gets_its_prompts_and_splits_from_a_regrade():
 
 def test_a_regrade_keeps_verdicts_or_pays_a_judge_once(provider):
     run = sweep(standin_job(agents={"o": {"model": "standin/oracle"}}))
-    assert json.loads(cli("regrade", "run", "-o", "kept", "--json").stdout)["changed"] == []
+    assert json.loads(command("regrade", "run", "-o", "kept", "--json").stdout)["changed"] == []
     provider.models["judge"] = lambda body: error(400, "No.")
-    command = (
+    arguments = (
         "regrade",
         "run",
         "-o",
@@ -213,13 +215,13 @@ def test_a_regrade_keeps_verdicts_or_pays_a_judge_once(provider):
         "--judge",
         json.dumps(provider.model("judge")),
     )
-    done = cli(*command)
+    done = command(*arguments)
     assert (done.returncode, json.loads(done.stdout)["missing_by_reason"]) == (3, {"rejected": 1})
     provider.models["judge"] = lambda body: (
         '{"results": [{"expectedOutcome": "e", "metExpectation": false}]}'
     )
     for _ in range(2):
-        [change] = json.loads(cli(*command).stdout)["changed"]
+        [change] = json.loads(command(*arguments).stdout)["changed"]
         assert (change["task_id"], change["why"]) == ("unpaid-0", "fails: judge 'e'")
     judged = tausweep.load("judged")
     assert (len(provider.seen), judged.episodes.collect().height) == (2, 4)

@@ -14,7 +14,7 @@ from tausweep.formats import json_stream as stream
 from tausweep.store.run import reader_of
 from tests.support.results import imported, results_file, simulation
 from tests.support.shared import results, source
-from tests.support.sweeps import cli, outcomes
+from tests.support.sweeps import command, outcomes
 
 FILE = results_file([simulation("0", 0, 1, "Héllo 🙂"), simulation("1", 0, 0)])
 TEXT = json.dumps(FILE, ensure_ascii=False, indent=1)
@@ -35,9 +35,10 @@ TEXT = json.dumps(FILE, ensure_ascii=False, indent=1)
         ("tau1_airline_gpt-4o", "TAU_CHECKOUT", 200, 84, 84, 0),
     ],
 )
+@pytest.mark.slow
 def test_a_regrade_reproduces_the_stored_rewards(name, variable, episodes, passes, earned, changed):
     place, run = source(variable), imported(results(name))
-    done = cli("regrade", "run", "--source", place, "-o", "again", "--json")
+    done = command("regrade", "run", "--source", place, "-o", "again", "--json")
     changes = json.loads(done.stdout)
     assert (done.returncode, changes["regraded"], len(changes["changed"])) == (0, episodes, changed)
     assert all(change["why"] for change in changes["changed"])
@@ -51,11 +52,13 @@ def test_a_regrade_reproduces_the_stored_rewards(name, variable, episodes, passe
 
 def test_the_original_file_gives_the_published_curve():
     assert (
-        cli("import", results("tau1_airline_gpt-4o"), "-o", "run", "--agent", "gpt-4o").returncode
+        command(
+            "import", results("tau1_airline_gpt-4o"), "-o", "run", "--agent", "gpt-4o"
+        ).returncode
         == 0
     )
     row = next(
-        line for line in cli("report", "run").stdout.splitlines() if line.startswith("gpt-4o")
+        line for line in command("report", "run").stdout.splitlines() if line.startswith("gpt-4o")
     )
     assert row.split()[1:9:2] == ["0.420", "0.273", "0.220", "0.200"]
 

@@ -152,6 +152,7 @@ GAINS = [
 ]
 
 
+@pytest.mark.slow
 def test_a_later_release_can_gain_a_factor_a_column_a_field_and_a_table(job, provider):
     package = shutil.copytree(Path(tausweep.__file__).parent, Path("later/tausweep"))
     for file, old, new in GAINS:

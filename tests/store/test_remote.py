@@ -22,6 +22,8 @@ from tests.support.results import results_file, simulation
 from tests.support.servers import kill, running, s3_server
 from tests.support.sweeps import COMMAND, command, outcomes, standin_job, sweep, write_job
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):

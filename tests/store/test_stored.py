@@ -1,4 +1,4 @@
-"""What earlier releases stored still opens. Each format version keeps a run here, never remade."""
+"""What earlier releases stored still opens. See also test_migration.py."""
 
 import shutil
 from pathlib import Path
@@ -9,7 +9,7 @@ import pytest
 import tausweep
 from tausweep.analysis.status import status_of
 from tausweep.store.writer import RunWriter
-from tests.support.sweeps import cli
+from tests.support.sweeps import command
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ def test_a_stored_run_and_its_cache_open_whole(stored):
         run.calls.collect().height,
     )
     assert run.messages.filter(turn=0).collect().height == 4
-    assert cli("report", "run").returncode == 0
+    assert command("report", "run").returncode == 0
     with RunWriter(run.path) as writer:
         episodes = pl.read_parquet("run/cache/*.parquet")["episode"].to_list()
         assert sum(map(len, writer.replies(episodes).values())) == status.calls

@@ -20,6 +20,8 @@ from tests.support.ports import wait_until
 from tests.support.shared import replaying, source
 from tests.support.sweeps import COMMAND, cli, outcomes, standin_job, sweep, write_job
 
+pytestmark = pytest.mark.slow
+
 
 def workers(pid=None):
     """The worker processes that this test process, or its child `pid`, has started."""
