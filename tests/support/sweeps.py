@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -95,8 +96,10 @@ def play(job, cached=()):
     work = list(DueTrials(plan, nothing, range(len(plan.cells))))
     replies = pa.Table.from_pylist(list(cached), REPLIES)
     known = ReplyCache(Path("no-cache")).find([unit.id for unit in work], replies)
-    with temporary_variables(plan.variables()):
-        rows = asyncio.run(_play(plan, [Assignment(w, known.get(w.id, {})) for w in work]))
+    playing = _play(plan, [Assignment(unit, known.get(unit.id, {})) for unit in work])
+    # Playwright keeps an event loop running in the main thread.
+    with temporary_variables(plan.variables()), ThreadPoolExecutor(1) as thread:
+        rows = thread.submit(asyncio.run, playing).result()
     for table in ("episodes", "failures"):
         rows[table].sort(key=lambda row: [row[column] for column in TRIAL_KEY])
     return rows
