@@ -13,9 +13,8 @@ settings.load_profile("seeded")
 
 # A developer's real keys and endpoints must never be used by a test.
 for name in list(os.environ):
-    if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")) or name.startswith(
-        ("AWS_", "RAY_ADDRESS")
-    ):
+    ends = ("_API_KEY", "_API_BASE", "_BASE_URL", "_PROXY", "_AUTH_TOKEN")
+    if name.upper().endswith(ends) or name.startswith(("AWS_", "RAY_ADDRESS")):
         del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.shared import replaying, shared, source
+from tests.support.shared import MODELS, replaying, shared, source
 from tests.support.sweeps import sweep
 
 
@@ -37,18 +37,39 @@ def test_a_run_reproduces_upstreams(ray, tmp_path, transport, name):
     with replaying(expected["replayed"], log=tmp_path / "log") as server:
         run = sweep(server.job({"b": benchmark}, transport, modes=[expected["mode"]]), workers=2)
     assert run.failures.select("detail").collect().rows() == []
-    assert {
+    assert episodes_of(run) == expected["episodes"]
+    if expected["domain"] == "banking_knowledge":
+        assert with_upstreams_timings(server.requests(), expected) == expected["fingerprints"]
+    else:
+        assert server.fingerprints() == expected["fingerprints"]
+
+
+@pytest.mark.parametrize("wire", MODELS)
+def test_each_wire_reproduces_upstreams_rewards_and_loses_no_reasoning(wire):
+    expected = json.loads(shared("data/expected/tau2_airline.json").read_text())
+    benchmark = {"source": source("installed"), "domains": ["airline"], "split": expected["split"]}
+    with replaying(expected["replayed"], native=True) as server:
+        run = sweep(server.job({"b": benchmark}, wire))
+        stats = server.stats()
+    assert episodes_of(run) == expected["episodes"]
+    assert (stats["refused"], stats["phases_dropped"]) == (0, 0)
+    assert stats[wire] == stats["requests"] == len(expected["fingerprints"])
+    spend = run.spend.collect()
+    counted = spend.select("input_tokens", "cached_tokens", "output_tokens").sum().row(0)
+    assert counted == (stats["prompt_tokens"], stats["cached_tokens"], stats["completion_tokens"])
+    assert stats["cached_tokens"] > 0
+    assert spend["cost_usd"].null_count() == 0
+
+
+def episodes_of(run):
+    return {
         row["task_id"]: {
             "reward": row["reward"],
             "termination_reason": row["termination_reason"],
             "messages": len(row["messages"]),
         }
         for row in run.episodes.collect().to_dicts()
-    } == expected["episodes"]
-    if expected["domain"] == "banking_knowledge":
-        assert with_upstreams_timings(server.requests(), expected) == expected["fingerprints"]
-    else:
-        assert server.fingerprints() == expected["fingerprints"]
+    }
 
 
 def with_upstreams_timings(requests, expected):

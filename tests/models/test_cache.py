@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tausweep.job.cells import Cell, TrialKey
 from tausweep.models.calls import cache_key
-from tausweep.models.encoding import SORTED, UNSORTED, Encoder
+from tausweep.models.encoding import Encoder
 from tausweep.models.endpoint import Endpoint
 from tests.support.sweeps import play, standin_job
 
@@ -27,7 +27,7 @@ calls = st.fixed_dictionaries(
 
 def key(cell, task, trial, ordinal, model, revision, body, **elsewhere):
     endpoint = replace(ENDPOINT, model=model, revision=revision, **elsewhere)
-    request = Encoder().pieces(body, SORTED)
+    request = Encoder().pieces(body)
     return cache_key(f"{TrialKey(cell, task, trial).episode_id()} 7", ordinal, endpoint, request)
 
 
@@ -64,8 +64,8 @@ def test_a_growing_conversation_is_encoded_as_if_anew(prompt, tools, turns):
         encoder.follow(messages, tools)
         body = {"messages": messages, "tools": tools, "a": 1}
         for sent in (body, body | {"tools": [*tools, 1]}, body | {"messages": messages[::-1]}):
-            for order in (SORTED, UNSORTED):
-                assert b"".join(encoder.pieces(sent, order)) == orjson.dumps(sent, option=order)
+            whole = orjson.dumps(sent, option=orjson.OPT_SORT_KEYS)
+            assert b"".join(encoder.pieces(sent)) == whole
 
 
 @given(st.randoms(), st.floats(0, 1))

@@ -16,7 +16,7 @@ from tausweep.models.budget import Budget
 from tausweep.models.endpoint import Endpoint
 from tausweep.models.faults import ProviderFault
 from tausweep.models.limiter import Limiter
-from tausweep.models.permits import PermitBatch, PermitRequest, Permits
+from tausweep.models.permits import PermitBatch, PermitRequest, Permits, Tokens
 
 ENDPOINTS = [Endpoint(name, name, "direct", {}) for name in ("openai/gpt-a", "gpt-b", "other")]
 POOLS = [endpoint.pool for endpoint in ENDPOINTS]
@@ -44,7 +44,9 @@ def schedule(limiter, asked, used=lambda tokens: tokens):
         while ending and ending[0][0] <= now:
             number = heapq.heappop(ending)[1]
             limiter.receive(
-                asked[number][0], PermitBatch(settled=[(number, used(asked[number][2]))]), now
+                asked[number][0],
+                PermitBatch(settled=[(number, Tokens(used(asked[number][2]), 0))]),
+                now,
             )
         for number, delay in itertools.chain(*limiter.grant(now).values()):
             starts[number] = now + delay
@@ -115,7 +117,7 @@ def against_a_quota(quota, seconds, retry_after=True, headers=False, noise=0.0, 
                 left = str(max(6 * (quota(at) - len(window)), 0))
                 named = {"limit": str(6 * quota(at)), "remaining": left}
                 permits.note_headers(
-                    pool, {f"x-ratelimit-{k}-requests": v for k, v in named.items()}, 1
+                    pool, {f"x-ratelimit-{k}-requests": v for k, v in named.items()}, None
                 )
             full = len(window) >= quota(at)
             if full or chance.random() < noise:

@@ -15,6 +15,13 @@ import pytest
 ROOT = Path(__file__).parents[2]
 FIXTURE = f"{ROOT}/tests/support/fixture_domain.host:Fixture"
 SHARED = ROOT.parent / "shared"
+# A model for each of tausweep's own wires, with the settings that put it there.
+MODELS = {
+    "chat": ("gpt-5.2", {}),
+    "responses": ("openai/responses/gpt-5.5", {"reasoning_effort": "high"}),
+    "messages": ("anthropic/claude-opus-5", {"reasoning_effort": "high"}),
+    "gemini": ("gemini/gemini-3.1-pro-preview", {"reasoning_effort": "high"}),
+}
 
 
 def shared(name):
@@ -57,7 +64,12 @@ class Replay:
         return sorted(entry["fingerprint"] for entry in self.requests())
 
     def job(self, benchmarks, transport="direct", **fields):
+        """`transport` may also name one of MODELS, which then plays every role."""
+
         def model(name):
+            if transport in MODELS:
+                model, params = MODELS[transport]
+                return {"model": model, "params": params, "api_base": self.url}
             price = {"input": 2, "output": 8}
             where = {"api_base": self.url, "transport": transport}
             return {"model": f"openai/replay-{name}", "price": price, **where}
@@ -67,9 +79,9 @@ class Replay:
 
 
 @contextlib.contextmanager
-def replaying(*files, log=None, **flags):
-    """Run the replay provider on these files of ../shared/data."""
-    command = [sys.executable, shared("tools/replay_provider.py")]
+def replaying(*files, log=None, native=False, **flags):
+    """Replay these files of ../shared/data over Chat, or if `native`, over every provider's API."""
+    command = [sys.executable, shared(f"tools/{'native' if native else 'replay'}_provider.py")]
     command += [shared(f"data/{file}") for file in files]
     command += [f"--{name}={value}" for name, value in (flags | {"log": log}).items() if value]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:

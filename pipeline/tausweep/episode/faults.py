@@ -17,6 +17,7 @@ class Reason(StrEnum):
     UNKNOWN_MODEL = auto()
     NO_CREDIT = auto()
     REJECTED = auto()
+    CONTENT_FILTER = auto()
     CONTEXT_OVERFLOW = auto()
     OVER_TOKEN_LIMIT = auto()
     UNUSABLE_AGENT_REPLY = auto()

@@ -215,6 +215,7 @@ class Limit(Section):
 
     rpm: Positive | None = None
     tpm: Positive | None = None
+    output_tpm: Positive | None = None
     concurrency: Count | None = None
 
 
@@ -222,6 +223,7 @@ class Timeouts(Section):
     """Time limits in seconds. Waiting for quota counts toward none of them."""
 
     call: Positive = 600
+    flex_call: Positive = 900
     tool: Positive = 60
     episode: Positive = 14_400
     worker: Positive = 180

@@ -10,15 +10,15 @@ from typing import TypeVar
 
 import orjson
 
-from tausweep.episode.faults import EpisodeFault
+from tausweep.episode.faults import Blame, EpisodeFault, Reason
 from tausweep.episode.interfaces import TRIES_FOR_A_USABLE_REPLY
 from tausweep.episode.records import CachedReplies, CallRecord
 from tausweep.episode.transcript import Json, Message, Role
-from tausweep.models.encoding import SORTED, Pieces
-from tausweep.models.endpoint import FREE_PARAMS, Endpoint
-from tausweep.models.gateway import CallState, Gateway
+from tausweep.models.encoding import Pieces
+from tausweep.models.endpoint import FREE_PARAMS, Endpoint, setting
+from tausweep.models.gateway import Answer, CallState, Gateway
 from tausweep.models.prices import Usage, cost_of
-from tausweep.models.replies import Reply, read_message
+from tausweep.models.replies import ITEMS, Reply, read_message
 
 T = TypeVar("T")
 _APPEND_ONLY_ROLES = ("agent", "user")  # their lists of messages only grow
@@ -114,16 +114,15 @@ class EpisodeCalls:
                 self.state.has_reply = True
                 return read(Reply(json.loads(known.reply), None))
         key, size = keys[0]
-        for _ in range(TRIES_FOR_A_USABLE_REPLY):
-            answer = await self.gateway.send(role, index, body, size, self.state)
+
+        def record(answer: Answer, accepted: bool = False) -> None:
             reply = answer.reply
-            accepted = usable(result := read(reply))
             call = CallRecord(
                 role,
                 endpoint.model,
                 datetime.fromtimestamp(answer.started_at, UTC),
                 **(reply.usage._asdict() if reply.usage else {}),
-                cost_usd=cost_of(reply.usage, endpoint.tariff),
+                cost_usd=endpoint.cost(reply, body),
                 latency_s=answer.latency,
                 retries=answer.retries,
                 finish_reason=reply.finish_reason,
@@ -132,13 +131,35 @@ class EpisodeCalls:
             )
             self.records.append(call)
             self.on_paid(call, key, json.dumps(reply.body) if accepted else None)
+
+        for _ in range(TRIES_FOR_A_USABLE_REPLY):
+            try:
+                answer = await self.gateway.send(role, index, body, size, self.state, record)
+            except EpisodeFault as fault:
+                raise self._bad_setting(role, index, body, fault) or fault from None
+            record(answer, accepted := usable(result := read(answer.reply)))
             if accepted:
                 return result
         raise EpisodeFault.unusable_reply(
             role,
             f"{endpoint.key}: {endpoint.model} gave no usable reply in "
-            f"{TRIES_FOR_A_USABLE_REPLY} tries. The last was {json.dumps(reply.body)[:300]}",
+            f"{TRIES_FOR_A_USABLE_REPLY} tries. The last was {_shown(answer.reply)}",
         )
+
+    def _bad_setting(
+        self, role: Role, index: int, body: Json, fault: EpisodeFault
+    ) -> EpisodeFault | None:
+        """An overflow before a model has said anything is the fault of its token limit."""
+        if fault.reason is not Reason.CONTEXT_OVERFLOW or role not in ("agent", "user"):
+            return None
+        limits = (name for name in ("max_tokens", "max_completion_tokens") if setting(body, name))
+        limit = next(limits, "max_tokens" if "max_tokens" in fault.detail else None)
+        if not limit or any(call.role == role for call in self.records):
+            return None
+        fix = (
+            f"The first request does not fit beside `{limit}`: lower that, or enlarge the context."
+        )
+        return EpisodeFault(Reason.REJECTED, Blame.PROVIDER, f"{fault.detail} {fix}", index)
 
     def _key_forms(self, body: Json) -> list[Json]:
         """Return the form of a request that its cache key uses, then any that format 1 used.
@@ -157,11 +178,15 @@ class EpisodeCalls:
 
     def _key_and_size(self, endpoint: Endpoint, body: Json, in_order: bool) -> tuple[bytes, int]:
         """Return a request's cache key and size. Its bytes are not kept while the call waits."""
-        request, ordinal = self.state.encoder.pieces(body, SORTED), self._ordinal
+        request, ordinal = self.state.encoder.pieces(body), self._ordinal
         if not in_order:  # a plug-in's calls may overlap, so each counts only repeats of itself
             self._repeats[digest := hashlib.sha256(b"".join(request)).digest()] += 1
             ordinal = -self._repeats[digest]
         return cache_key(self.state.seed, ordinal, endpoint, request), sum(map(len, request))
+
+
+def _shown(reply: Reply) -> str:
+    return json.dumps({name: value for name, value in reply.body.items() if name != ITEMS})[:300]
 
 
 def _replayed(call: CallRecord, endpoint: Endpoint) -> CallRecord:

@@ -1,33 +1,76 @@
 """Defines the endpoint: a model with the settings under which one role of one cell calls it."""
 
 import functools
-from dataclasses import dataclass
-from typing import Literal
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from tausweep.episode.records import ModelSettings
 from tausweep.episode.transcript import Json
-from tausweep.models.prices import Tariff
+from tausweep.models.hosts import Transport
+from tausweep.models.prices import Tariff, cost_of
+from tausweep.models.replies import Reply
 
 STANDIN = "standin/"
 # These parameters may change on a resume, so they are part of neither a label nor a cache key.
 FREE_PARAMS = frozenset(("extra_headers", "latency"))
+REASONING_SETTINGS = ("reasoning_effort", "thinking")
+
+
+class UsesResponses(Enum):
+    """Which of an OpenAI model's requests go to the Responses API, and not to Chat."""
+
+    NEVER = auto()
+    WITH_TOOLS_AND_EFFORT = auto()  # Chat refuses tools with reasoning
+    WITH_TOOLS = auto()  # the same, for a model that reasons unless its effort is `none`
+    ALWAYS = auto()
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a model's provider wants its requests. The driver finds this out, mostly from LiteLLM."""
+
+    provider: str = "openai"
+    name: str = ""  # the model's, as its provider knows it
+    renamed: Mapping[str, str] = field(default_factory=dict)  # Chat settings with another name
+    reasoning: Mapping[str, Json] = field(default_factory=dict)  # by `reasoning_key`
+    unsent: frozenset[str] = frozenset()  # settings that the model ignores or refuses
+    responses: UsesResponses = UsesResponses.NEVER
+    reasons: bool = True
+    max_tokens: int | None = None  # for Anthropic, which requires a limit in every request
+
+
+def reasoning_key(settings: Json) -> str | None:
+    """Return a text that stands for a request's reasoning settings, if it has any."""
+    if "thinking" not in settings and isinstance(effort := settings.get("reasoning_effort"), str):
+        return effort
+    given = {name: settings[name] for name in REASONING_SETTINGS if name in settings}
+    return json.dumps(given, sort_keys=True) if given else None
+
+
+def setting(body: Json, name: str) -> object:
+    """Return a request's setting, which `extra_body` may override."""
+    return (body.get("extra_body") or {}).get(name, body.get(name))
 
 
 @dataclass(frozen=True)
 class Endpoint:
     key: str  # where the job defines it, such as agents.gpt
     model: str
-    transport: Literal["direct", "litellm", "standin"]
+    transport: Transport
     params: Json
-    sends_seed: bool = False
+    sends_seed: bool = False  # whether a request has the seed before a wire translates it
     defaults: tuple[str, ...] = ()  # the settings that are ours, and not the job's
     left_out: tuple[str, ...] = ()  # our own defaults that the provider cannot take
     api_bases: tuple[str, ...] = ()
     api_key_env: str | None = None  # the job's choice
     usual_key_env: str | None = None  # the provider's
     revision: str | None = None
-    tariff: Tariff | None = None
+    tariff: Tariff | None = None  # for the service tier that the job asks for
+    tiers: Mapping[str, Tariff] | None = None  # the listed prices, unless the job has its own
     keep_reasoning: bool = False
+    dialect: Dialect = Dialect()
 
     @functools.cached_property
     def pool(self) -> str:
@@ -42,3 +85,33 @@ class Endpoint:
         """Return what is stored of this endpoint with an episode."""
         params = {name: value for name, value in self.params.items() if name != "extra_headers"}
         return ModelSettings(self.model, self.revision, params)
+
+    def wire_for(self, body: Json) -> Transport:
+        """Name the wire for a request. Some OpenAI models need one with tools, and one without."""
+        moved = self.transport == "direct" and self.on_responses(body)
+        return "responses" if moved else self.transport
+
+    def on_responses(self, body: Json) -> bool:
+        """Say whether a request goes to OpenAI's Responses API."""
+        when = self.dialect.responses
+        if when in (UsesResponses.NEVER, UsesResponses.ALWAYS):
+            return when is UsesResponses.ALWAYS
+        effort = setting(body, "reasoning_effort")
+        if isinstance(effort, dict):
+            if effort.get("summary"):  # Chat has no such setting
+                return True
+            effort = effort.get("effort")
+        reasons = effort != "none" if effort else when is UsesResponses.WITH_TOOLS
+        return reasons and "tools" in body
+
+    def cost(self, reply: Reply, body: Json) -> float | None:
+        """Price a reply at the tier that served it, or else at the one that was asked for."""
+        if self.tiers is None:
+            return cost_of(reply.usage, self.tariff)
+        if reply.cost_usd is not None:
+            return reply.cost_usd
+        return cost_of(reply.usage, self.tiers.get(reply.tier or tier_asked(body)))
+
+
+def tier_asked(body: Json) -> str:
+    return str(setting(body, "speed") or setting(body, "service_tier") or "default")

@@ -14,26 +14,27 @@ from tausweep.episode.task import Task
 from tausweep.episode.transcript import Json, Role, storable
 from tausweep.job.schema import Limit, Timeouts
 from tausweep.models.encoding import Encoder
-from tausweep.models.endpoint import Endpoint
-from tausweep.models.faults import TRANSIENT, ProviderFault
+from tausweep.models.endpoint import Endpoint, tier_asked
+from tausweep.models.faults import TRANSIENT, MalformedCall, ProviderFault
+from tausweep.models.hosts import HOSTS, Transport
 from tausweep.models.keys import Redactor
 from tausweep.models.limiter import matches
-from tausweep.models.permits import Permits
+from tausweep.models.network import ConnectionPool
+from tausweep.models.permits import Permits, Tokens
+from tausweep.models.prices import Usage
 from tausweep.models.quirks import Quirks
 from tausweep.models.replies import Reply
 from tausweep.models.wires.chat import ChatWire
+from tausweep.models.wires.gemini import GeminiWire
 from tausweep.models.wires.litellm import LiteLLMWire
+from tausweep.models.wires.messages import MessagesWire
+from tausweep.models.wires.responses import ResponsesWire
 from tausweep.models.wires.standin import StandinWire
-from tausweep.models.wires.wire import Request, Wire
+from tausweep.models.wires.wire import Request, Untranslatable, Wire
 
 LONGEST_BACKOFF = 60.0
 REPLICA_COOLDOWN = 30.0  # seconds for which new episodes avoid a replica that failed
 OUTPUT_GUESS = 250  # tokens reserved for a reply, unless the request sets its own maximum
-_WIRES: dict[str, Callable[[], Wire]] = {
-    "direct": ChatWire,
-    "litellm": LiteLLMWire,
-    "standin": StandinWire,
-}
 
 
 @dataclass(frozen=True)
@@ -87,30 +88,40 @@ class Gateway:
         self.redact = settings.redactor()
         self.answered: Counter[int] = Counter()  # by endpoint, since the last batch
         self.retries = 0
-        self._wires = {name: _WIRES[name]() for name in {e.transport for e in self.endpoints}}
+        self._pool = pool = ConnectionPool(variables := settings.variables)
+        self._wires: dict[Transport, Wire] = {
+            "direct": ChatWire(pool, variables),
+            "responses": ResponsesWire(pool, variables),
+            "messages": MessagesWire(pool, variables),
+            "gemini": GeminiWire(pool, variables),
+            "standin": StandinWire(),
+        }
+        if any(endpoint.transport == "litellm" for endpoint in self.endpoints):
+            self._litellm()  # its import would stall the first calls
         self._avoid_until: dict[str, float] = {}
         self.quirks = [Quirks(endpoint) for endpoint in self.endpoints]
-        self._share_used = [1.0] * len(self.endpoints)  # of the tokens that a call might use
 
     async def close(self) -> None:
         for wire in self._wires.values():
             await wire.close()
+        await self._pool.close()
 
-    async def send(self, role: Role, index: int, body: Json, size: int, state: CallState) -> Answer:
-        """Send a request of `size` bytes to an endpoint. Raises EpisodeFault if no reply comes."""
-        endpoint = self.endpoints[index]
-        guess = OUTPUT_GUESS if "messages" in body else 0
-        output = body.get("max_completion_tokens") or body.get("max_tokens") or guess
-        tokens = size // 4 + int(output)
-        for pattern, limit in self.settings.limits.items():
-            if limit.tpm and tokens > limit.tpm and matches(pattern, endpoint.model):
-                detail = (
-                    f"{endpoint.key}: one request of about {tokens:,} tokens is more than "
-                    f"limits.{pattern}.tpm ({limit.tpm:,.0f}). Raise that limit."
-                )
-                raise EpisodeFault(Reason.OVER_TOKEN_LIMIT, Blame.HARNESS, detail, index)
-        likely = round(tokens * self._share_used[index]) or 1
-        attempt = functools.partial(self._attempt, self.quirks[index], body, likely, state)
+    async def send(
+        self,
+        role: Role,
+        index: int,
+        body: Json,
+        size: int,
+        state: CallState,
+        on_billed: Callable[[Answer], None],
+    ) -> Answer:
+        """Send a request of `size` bytes to an endpoint. Raises EpisodeFault if no reply comes.
+
+        `on_billed` is given each answer that was paid for and was no reply.
+        """
+        endpoint, quirks = self.endpoints[index], self.quirks[index]
+        tokens = self._reserved(index, body, size)
+        attempt = functools.partial(self._attempt, quirks, body, tokens, state, on_billed)
         try:
             try:
                 answer = await attempt()
@@ -123,11 +134,25 @@ class Gateway:
                 raise EpisodeFault(fault.reason, Blame.of(role), detail) from None
             raise EpisodeFault(fault.reason, Blame.PROVIDER, detail, index) from None
         self.answered[index] += 1
-        self.quirks[index].has_answered = True
-        if usage := answer.reply.usage:
-            share = (usage.input_tokens + usage.output_tokens) / max(tokens, 1)
-            self._share_used[index] += (share - self._share_used[index]) / 8
+        quirks.has_answered = True
         return answer
+
+    def _reserved(self, index: int, body: Json, size: int) -> int:
+        """Estimate the most tokens that a request may use, and refuse one that no limit allows."""
+        endpoint, tokens = self.endpoints[index], size // 4
+        if not _counts_input_alone(endpoint):
+            guess = OUTPUT_GUESS if "messages" in body else 0
+            tokens += int(body.get("max_completion_tokens") or body.get("max_tokens") or guess)
+        elif self.quirks[index].has_answered:
+            return tokens  # most of them may come from the provider's cache
+        for pattern, limit in self.settings.limits.items():
+            if limit.tpm and tokens > limit.tpm and matches(pattern, endpoint.model):
+                detail = (
+                    f"{endpoint.key}: one request of about {tokens:,} tokens is more than "
+                    f"limits.{pattern}.tpm ({limit.tpm:,.0f}). Raise that limit."
+                )
+                raise EpisodeFault(Reason.OVER_TOKEN_LIMIT, Blame.HARNESS, detail, index)
+        return tokens
 
     async def _retry(
         self, attempt: Callable[[], Awaitable[Answer]], first: ProviderFault, state: CallState
@@ -151,20 +176,35 @@ class Gateway:
         answer.retries = retries
         return answer
 
-    async def _attempt(self, quirks: Quirks, body: Json, tokens: int, state: CallState) -> Answer:
+    async def _attempt(
+        self,
+        quirks: Quirks,
+        body: Json,
+        tokens: int,
+        state: CallState,
+        on_billed: Callable[[Answer], None],
+    ) -> Answer:
         """Send a request, and send it again for each new quirk that a refusal shows."""
         while True:
-            sent = quirks.adapt(body)
+            sent, opening = quirks.adapt(body), quirks.opening(body)
             try:
-                return await self._request(quirks.endpoint, sent, tokens, state)
+                return await self._request(quirks.endpoint, sent, opening, tokens, state, on_billed)
             except ProviderFault as fault:
-                if not quirks.learn(sent, fault):
+                if not quirks.learn(sent, opening, fault):
                     raise
 
     async def _request(
-        self, endpoint: Endpoint, body: Json, tokens: int, state: CallState
+        self,
+        endpoint: Endpoint,
+        body: Json,
+        opening: Json | None,
+        tokens: int,
+        state: CallState,
+        on_billed: Callable[[Answer], None],
     ) -> Answer:
-        pool, permit, used = endpoint.pool, None, tokens
+        """Make one request, once the limits allow it."""
+        pool, permit = endpoint.pool, None
+        used: Tokens | None = None
         if state.halt:
             raise state.halt
         if state.time_left <= 0:
@@ -172,27 +212,27 @@ class Gateway:
             raise EpisodeFault(Reason.EPISODE_TIMEOUT, Blame.PROVIDER, detail)
         if self.permits.needed(pool):
             permit = await self.permits.acquire(pool, tokens, not state.has_reply)
-        base = self._replica(endpoint, state)
-        key = self.settings.variables.get(endpoint.key_variable or "")
-        timeout = min(self.settings.timeouts.call, state.time_left)
-        request = Request(endpoint, base, key, body, state.encoder, timeout, state.task, state.seed)
+        base, key = self._replica(endpoint, state), self._key(endpoint)
+        timeout = min(self._timeout(body), state.time_left)
+        request = Request(
+            endpoint, base, key, body, opening, state.encoder, timeout, state.task, state.seed
+        )
         self.permits.note_sent(pool)
         state.sending += 1
         started_at, start = time.time(), time.monotonic()
         try:
-            try:
-                reply = await self._wires[endpoint.transport].send(request)
-            except TimeoutError:
-                raise ProviderFault(Reason.OUTAGE, f"no reply in {timeout:g} s") from None
-            if usage := reply.usage:
-                used = usage.input_tokens + usage.output_tokens
+            reply = await self._over_wire(request)
+            used = _counted(endpoint, reply.usage)
             self.permits.note_headers(pool, reply.headers, used)
             state.has_reply = True
             return Answer(reply, started_at, time.monotonic() - start, 0)
         except ProviderFault as fault:
-            self.permits.note_headers(pool, fault.headers, tokens)
+            if fault.billed:
+                used = _counted(endpoint, fault.billed.usage)
+                on_billed(Answer(fault.billed, started_at, time.monotonic() - start, 0))
+            self.permits.note_headers(pool, fault.headers, used)
             if fault.reason is Reason.RATE_LIMITED:
-                used = 0
+                used = Tokens(0, 0)
                 self.permits.note_throttled(pool, fault)
             elif fault.reason is Reason.OUTAGE and base:
                 self._avoid_until[base] = time.monotonic() + REPLICA_COOLDOWN
@@ -204,6 +244,34 @@ class Gateway:
             if permit is not None:
                 self.permits.settle(permit, used)
 
+    async def _over_wire(self, request: Request) -> Reply:
+        try:
+            try:
+                return await self._wires[request.endpoint.wire_for(request.body)].send(request)
+            except Untranslatable:
+                return await self._litellm().send(request)
+        except TimeoutError:
+            raise ProviderFault(Reason.OUTAGE, f"no reply in {request.timeout:g} s") from None
+        except MalformedCall as fault:  # it becomes a reply that says nothing
+            usage = fault.billed.usage if fault.billed else None
+            said = {"error": self.redact(str(fault))[:500]}
+            return Reply(said, usage, "malformed_function_call", fault.headers)
+
+    def _litellm(self) -> Wire:
+        if "litellm" not in self._wires:
+            self._wires["litellm"] = LiteLLMWire(self.settings.variables)
+        return self._wires["litellm"]
+
+    def _key(self, endpoint: Endpoint) -> str | None:
+        variables, host = self.settings.variables, HOSTS.get(endpoint.dialect.provider)
+        if host and not endpoint.api_key_env:
+            return host.key(variables)
+        return variables.get(endpoint.key_variable or "")
+
+    def _timeout(self, body: Json) -> float:
+        limits = self.settings.timeouts
+        return max(limits.call, limits.flex_call) if tier_asked(body) == "flex" else limits.call
+
     def _replica(self, endpoint: Endpoint, state: CallState) -> str | None:
         """Return the episode's server. It stays on one, whose prefix cache holds its messages."""
         bases = endpoint.api_bases
@@ -214,6 +282,20 @@ class Gateway:
             healthy = [n for n, base in enumerate(bases) if self._avoid_until.get(base, 0) < now]
             state.replicas[endpoint.pool] = healthy[state.episode % len(healthy)] if healthy else 0
         return bases[state.replicas[endpoint.pool] % len(bases)]
+
+
+def _counts_input_alone(endpoint: Endpoint) -> bool:
+    """Anthropic limits input and output apart, and does not count what it reads from its cache."""
+    return endpoint.dialect.provider == "anthropic"
+
+
+def _counted(endpoint: Endpoint, usage: Usage | None) -> Tokens | None:
+    """Return what a call counts toward its provider's limits."""
+    if usage is None:
+        return None
+    if _counts_input_alone(endpoint):
+        return Tokens(usage.input_tokens - usage.cached_tokens, usage.output_tokens)
+    return Tokens(usage.input_tokens + usage.output_tokens, usage.output_tokens)
 
 
 def _is_transient(error: BaseException) -> bool:

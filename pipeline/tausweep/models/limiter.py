@@ -9,10 +9,11 @@ from collections.abc import Iterable, Mapping
 from tausweep.job.schema import Limit
 from tausweep.models.adaptive_rate import AdaptiveRate
 from tausweep.models.endpoint import Endpoint
-from tausweep.models.permits import Grant, PermitBatch, PermitRequest
+from tausweep.models.permits import Grant, PermitBatch, PermitRequest, RunningMean, Tokens
 
 HORIZON = 0.3  # permits are given this many seconds early, to cover their delivery to the worker
 MARGIN = 0.985  # the share of a quota that is used: the rest absorbs network jitter
+MOST_CREDIT = 60 * (1 - MARGIN)  # seconds of quota to use at once, which the margin covers
 
 _Queued = tuple[bool, int, int, PermitRequest]  # opens an episode, arrival order, worker, request
 
@@ -23,28 +24,66 @@ def matches(pattern: str, model: str) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern) for name in names if name)
 
 
+class TokenPace:
+    """Spaces calls by the tokens that they are expected to use, and corrects that afterwards."""
+
+    def __init__(self, per_minute: float) -> None:
+        self.gap = 60 / (per_minute * MARGIN)
+        self.opens_at = 0.0
+        self.credit = 0.0  # seconds that were reserved, went by, and proved to be unneeded
+
+    def reserve(self, at: float, tokens: float) -> None:
+        covered = min(self.credit, tokens * self.gap)
+        self.credit -= covered
+        self.opens_at = at + tokens * self.gap - covered
+
+    def correct(self, now: float, excess: float) -> None:
+        """Settle the tokens that a call used beyond, or short of, those reserved for it."""
+        owed = max(self.opens_at - now, 0) + excess * self.gap - self.credit
+        self.opens_at, self.credit = now + max(owed, 0), min(max(-owed, 0), MOST_CREDIT)
+
+
 class Quota:
     """A quota that spaces calls evenly, since providers enforce limits over short windows."""
 
     def __init__(self, limit: Limit) -> None:
         self.request_gap = 60 / (limit.rpm * MARGIN) if limit.rpm else 0.0
-        self.token_gap = 60 / (limit.tpm * MARGIN) if limit.tpm else 0.0
         self.slots = limit.concurrency or float("inf")
-        self.next_request = self.next_token = 0.0
+        self.next_request = 0.0
+        # Each pace comes with its place in Tokens.
+        rates = enumerate((limit.tpm, limit.output_tpm))
+        self.paces = [(place, TokenPace(rate)) for place, rate in rates if rate]
 
     def opens_at(self) -> float:
-        return max(self.next_request, self.next_token) if self.slots > 0 else float("inf")
+        if self.slots <= 0:
+            return float("inf")
+        return max([self.next_request, *(pace.opens_at for _, pace in self.paces)])
 
-    def enter(self, at: float, tokens: int) -> None:
+    def enter(self, at: float, reserved: Tokens) -> None:
         self.slots -= 1
         self.next_request = at + self.request_gap
-        self.next_token = at + tokens * self.token_gap
+        for place, pace in self.paces:
+            pace.reserve(at, reserved[place])
 
-    def leave(self, now: float, excess: int) -> None:
-        """Settle the tokens that a call used beyond, or short of, those reserved for it."""
+    def leave(self, now: float, reserved: Tokens, used: Tokens) -> None:
         self.slots += 1
-        owed_from = max(self.next_token, now) if excess > 0 else self.next_token
-        self.next_token = owed_from + excess * self.token_gap
+        for place, pace in self.paces:
+            pace.correct(now, used[place] - reserved[place])
+
+
+class TokenEstimate:
+    """Learns what share of the tokens that a pool's calls might use they do use."""
+
+    def __init__(self) -> None:
+        self.asked, self.used, self.output = RunningMean(1), RunningMean(1), RunningMean(250)
+
+    def expected(self, asked: int) -> Tokens:
+        return Tokens(asked * (self.used.value / max(self.asked.value, 1)), self.output.value)
+
+    def learn(self, asked: int, used: Tokens) -> None:
+        self.asked.add(asked)
+        self.used.add(used.total)
+        self.output.add(used.output)
 
 
 class Limiter:
@@ -57,13 +96,15 @@ class Limiter:
             own = [pattern for pattern in limits if matches(pattern, model)]
             if own:
                 self._limited.add(pool)
-            self._learned[pool] = AdaptiveRate(any(limits[p].rpm or limits[p].tpm for p in own))
+            rates = (limits[p].rpm or limits[p].tpm or limits[p].output_tpm for p in own)
+            self._learned[pool] = AdaptiveRate(any(rates))
             # Each pool's last quota is its own, and follows the learned rate.
             self._quotas[pool] = [*(shared[pattern] for pattern in own), Quota(Limit())]
         self._queues: dict[str, list[_Queued]] = {pool: [] for pool in self._quotas}
         self._order = itertools.count()
         self._waiting: set[tuple[int, int]] = set()
-        self._granted: dict[tuple[int, int], PermitRequest] = {}
+        self._granted: dict[tuple[int, int], tuple[PermitRequest, Tokens]] = {}
+        self._estimates = {pool: TokenEstimate() for pool in self._quotas}
 
     def paced(self, now: float) -> frozenset[str]:
         """Return the pools whose calls need a permit. Other calls are sent at once."""
@@ -76,19 +117,22 @@ class Limiter:
             self._waiting.add((worker, ask.id))
             queued = ask.opens_episode, next(self._order), worker, ask
             heapq.heappush(self._queues[ask.pool], queued)
-        for permit, tokens in batch.settled:
+        for permit, used in batch.settled:
             self._waiting.discard((worker, permit))
             if granted := self._granted.pop((worker, permit), None):
-                for quota in self._quotas[granted.pool]:
-                    quota.leave(now, tokens - granted.tokens)
+                ask, reserved = granted
+                if used and any(used):
+                    self._estimates[ask.pool].learn(ask.tokens, used)
+                for quota in self._quotas[ask.pool]:
+                    quota.leave(now, reserved, used or reserved)
         for pool, traffic in batch.traffic.items():
             self._learned[pool].observe(now, traffic)
 
     def forget(self, worker: int, now: float) -> None:
         """Take back what a dead worker held. Its reserved tokens count as used."""
         self._waiting = {key for key in self._waiting if key[0] != worker}
-        held = [(ask.id, ask.tokens) for (w, _), ask in self._granted.items() if w == worker]
-        self.receive(worker, PermitBatch(settled=held), now)
+        held = [permit for holder, permit in self._granted if holder == worker]
+        self.receive(worker, PermitBatch(settled=[(permit, None) for permit in held]), now)
 
     def grant(self, now: float) -> dict[int, list[Grant]]:
         """Return new permits by worker. Running episodes go first, then the earliest requests."""
@@ -106,10 +150,11 @@ class Limiter:
                 if at > now + HORIZON:
                     del queues[pool]
                     continue
+                reserved = self._estimates[pool].expected(ask.tokens)
                 for quota in quotas:
-                    quota.enter(at, ask.tokens)
+                    quota.enter(at, reserved)
                 self._waiting.remove((worker, ask.id))
-                self._granted[worker, ask.id] = ask
+                self._granted[worker, ask.id] = ask, reserved
                 grants[worker].append(Grant(ask.id, at - now))
             heapq.heappop(queues[pool])
             if not queues[pool]:

@@ -14,12 +14,39 @@ from tausweep.models.faults import ProviderFault, number
 PACE_AFTER_429 = 2.0
 _NEARLY_SPENT = 0.2
 _SHORTEST_DELAY = 0.001  # in seconds: the event loop cannot time a shorter one
-# OpenAI's and Anthropic's headers: a limit a minute, what is left of it, and if it is in tokens.
+SMOOTHING = 32  # the number of calls over which a running mean of tokens is taken
+
+
+class Tokens(NamedTuple):
+    """What one call counts toward the limits `tpm` and `output_tpm`."""
+
+    total: float
+    output: float
+
+
+# OpenAI's and Anthropic's headers: a limit a minute, what is left of it, and what it counts.
 _LIMIT_HEADERS = [
-    (form.format("limit", unit), form.format("remaining", unit), unit == "tokens")
-    for form in ("x-ratelimit-{0}-{1}", "anthropic-ratelimit-{1}-{0}")
-    for unit in ("requests", "tokens")
+    (form.format("limit"), form.format("remaining"), unit)
+    for form, unit in (
+        ("x-ratelimit-{}-requests", None),
+        ("x-ratelimit-{}-tokens", "total"),
+        ("anthropic-ratelimit-requests-{}", None),
+        ("anthropic-ratelimit-input-tokens-{}", "total"),
+        ("anthropic-ratelimit-output-tokens-{}", "output"),
+        ("anthropic-ratelimit-tokens-{}", "total"),
+    )
 ]
+
+
+class RunningMean:
+    """The mean of the latest values, in which the first ones count in full."""
+
+    def __init__(self, guess: float) -> None:
+        self.value, self.count = guess, 0
+
+    def add(self, value: float) -> None:
+        self.count += 1
+        self.value += (value - self.value) / min(self.count, SMOOTHING)
 
 
 class PermitRequest(NamedTuple):
@@ -48,7 +75,7 @@ class Traffic:
 @dataclass
 class PermitBatch:
     asks: list[PermitRequest] = field(default_factory=list)
-    settled: list[tuple[int, int]] = field(default_factory=list)  # an ask's id, and tokens used
+    settled: list[tuple[int, Tokens | None]] = field(default_factory=list)  # by an ask's id
     traffic: defaultdict[str, Traffic] = field(default_factory=lambda: defaultdict(Traffic))
 
 
@@ -61,6 +88,7 @@ class Permits:
         self._ids = itertools.count()
         self._waiting: dict[int, asyncio.Future[None]] = {}
         self._paced_until: dict[str, float] = {}
+        self._means: defaultdict[str, RunningMean] = defaultdict(lambda: RunningMean(0))
 
     def needed(self, pool: str) -> bool:
         return pool in self.paced or self._paced_until.get(pool, 0) > time.monotonic()
@@ -75,7 +103,7 @@ class Permits:
         try:
             await turn
         except asyncio.CancelledError:
-            self.batch.settled.append((ask.id, 0))
+            self.batch.settled.append((ask.id, Tokens(0, 0)))
             raise
         finally:
             del self._waiting[ask.id]
@@ -83,7 +111,8 @@ class Permits:
         self.batch.traffic[pool].waits.append(time.monotonic() - asked_at)
         return ask.id
 
-    def settle(self, permit: int, tokens: int) -> None:
+    def settle(self, permit: int, tokens: Tokens | None) -> None:
+        """Give a permit back. If the tokens are unknown, those that were reserved count."""
         self.held -= 1
         self.batch.settled.append((permit, tokens))
         self.notify()
@@ -109,15 +138,20 @@ class Permits:
             traffic.retry_after = max(traffic.retry_after or 0, fault.retry_after)
         self._paced_until[pool] = time.monotonic() + PACE_AFTER_429
 
-    def note_headers(self, pool: str, headers: Mapping[str, str], tokens_a_call: float) -> None:
-        for whole, remaining, in_tokens in _LIMIT_HEADERS:
+    def note_headers(self, pool: str, headers: Mapping[str, str], used: Tokens | None) -> None:
+        """Note the rate of calls that a provider's headers allow, once they show little left."""
+        for whole, remaining, unit in _LIMIT_HEADERS:
             if whole not in headers:
                 continue
+            each = self._means[f"{pool} {whole}"]
+            if not unit or used:
+                each.add(getattr(used, unit) if unit else 1)
             limit, left = number(headers, whole), number(headers, remaining)
-            if limit and left is not None and left < _NEARLY_SPENT * limit:
-                rate = limit / (tokens_a_call if in_tokens else 1) / 60
-                traffic = self.batch.traffic[pool]
+            if limit and left is not None and left < _NEARLY_SPENT * limit and each.value:
+                rate, traffic = limit / each.value / 60, self.batch.traffic[pool]
                 traffic.advertised = min(traffic.advertised or rate, rate)
+            if whole.startswith("anthropic-ratelimit-output"):
+                break  # the last header only repeats whichever of the two is nearer its limit
 
     def take(self) -> PermitBatch:
         batch, self.batch = self.batch, PermitBatch()

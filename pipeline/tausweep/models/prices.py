@@ -12,6 +12,7 @@ import orjson
 from tausweep.episode.transcript import Json
 from tausweep.job.schema import Price
 
+_USUAL_TIERS = ("auto", "default", "standard", "standard_only", "on_demand", "unspecified")
 _LONG_CONTEXT = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 
 
@@ -33,6 +34,10 @@ class Rates:
     output: float
     reasoning: float
     above: int = -1
+
+    def times(self, factor: float) -> "Rates":
+        prices = {name: factor * price for name, price in vars(self).items() if name != "above"}
+        return Rates(**prices, above=self.above)
 
 
 Tariff = tuple[Rates, ...]  # by rising `above`
@@ -73,18 +78,28 @@ def _table() -> Json:
     return table
 
 
+def _entry(name: str) -> Json:
+    entry: Json = _table().get(name, {})
+    return _entry(entry["alias_of"]) if "alias_of" in entry else entry
+
+
 def listed_entry(model: str) -> Json | None:
     """Return LiteLLM's entry for a model at its own provider, since others' prices differ."""
     provider, _, name = model.partition("/")
-    bare = _table().get(name.removeprefix("responses/"), {})
+    bare = _entry(name.removeprefix("responses/"))
     tuned = re.match(r"(?:openai/)?(ft:[^:]+):", model)
-    entry: Json | None = _table().get(tuned[1] if tuned else model)
+    entry = _entry(tuned[1] if tuned else model)
     return entry or (bare if bare.get("litellm_provider", "").startswith(provider) else None)
 
 
 def listed_tariff(model: str, service_tier: object = None) -> Tariff | None:
     entry = listed_entry(model) or {}
-    tier = "" if service_tier in (None, "auto", "default") else f"_{service_tier}"
+    if service_tier == "fast":  # Anthropic's multiplies the prices, and OpenAI's is `priority`
+        times = (entry.get("provider_specific_entry") or {}).get("fast")
+        if times and (usual := listed_tariff(model)):
+            return tuple(rates.times(times) for rates in usual)
+        service_tier = "priority"
+    tier = "" if service_tier is None or service_tier in _USUAL_TIERS else f"_{service_tier}"
     if tiers := entry.get("tiered_pricing"):
         found = [_rates(t, "", tier, int(t.get("range", [0])[0])) for t in tiers]
     else:
@@ -94,6 +109,12 @@ def listed_tariff(model: str, service_tier: object = None) -> Tariff | None:
     if found[0] is None:
         return None
     return tuple(sorted(filter(None, found), key=lambda rates: rates.above))
+
+
+def listed_tiers(model: str) -> dict[str, Tariff]:
+    """Return a model's prices under each name that a request or a reply may give its tier."""
+    tiers = (*_USUAL_TIERS, "flex", "priority", "fast", "ultrafast")
+    return {tier: tariff for tier in tiers if (tariff := listed_tariff(model, tier))}
 
 
 def _rates(entry: Json, length: str, tier: str, above: int) -> Rates | None:

@@ -1,8 +1,6 @@
 """Works out how each model is called, and refuses settings that it cannot take before any spend."""
 
 import difflib
-import inspect
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,25 +10,14 @@ from pydantic import ValidationError
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError, suggest
 from tausweep.job.schema import Model, Price
-from tausweep.models.endpoint import STANDIN, Endpoint
-from tausweep.models.prices import listed_entry, listed_tariff, tariff_of
+from tausweep.models.dialects import fit_to_provider
+from tausweep.models.endpoint import STANDIN, Dialect, Endpoint, UsesResponses, tier_asked
+from tausweep.models.hosts import HOSTS
+from tausweep.models.network import proxy_for, ssl_context
+from tausweep.models.prices import listed_entry, listed_tariff, listed_tiers, tariff_of
 from tausweep.models.wires import standin
-from tausweep.models.wires.chat import PREFIXES, served_name
-from tausweep.models.wires.litellm import is_claude, litellm_variables, load_litellm
-from tausweep.variables import temporary_variables
 
-# These providers take a key from PROVIDER_API_KEY, and have no other way to sign in.
-_KEYED_PROVIDERS = (
-    "openai",
-    "anthropic",
-    "gemini",
-    "openrouter",
-    "deepseek",
-    "mistral",
-    "xai",
-    "groq",
-    "hosted_vllm",
-)
+_OWN_SERVERS = ("openai", "hosted_vllm")  # the providers under which a job names its own server
 _COMMON_SETTINGS = (
     "temperature",
     "top_p",
@@ -58,7 +45,9 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> Json:
     return result
 
 
-def resolve(key: str, role: str, model: Model, defaults: Json, seeded: bool) -> Endpoint:
+def resolve(
+    key: str, role: str, model: Model, defaults: Json, seeded: bool, has_tools: bool = False
+) -> Endpoint:
     """Return the endpoint through which a role calls this model.
 
     `defaults` and the seed come from the source. Unlike the job's settings, they are left out if
@@ -66,7 +55,6 @@ def resolve(key: str, role: str, model: Model, defaults: Json, seeded: bool) -> 
     """
     own = {name: value for name, value in model.params.items() if value is not None}
     defaults = {name: value for name, value in defaults.items() if name not in model.params}
-    listed = listed_tariff(model.model, own.get("service_tier"))
     endpoint = Endpoint(
         key,
         model.model,
@@ -75,41 +63,86 @@ def resolve(key: str, role: str, model: Model, defaults: Json, seeded: bool) -> 
         api_bases=tuple(model.api_base),
         api_key_env=model.api_key_env,
         revision=model.revision,
-        tariff=tariff_of(model.price) if model.price else listed,
         keep_reasoning=model.keep_reasoning,
     )
     if model.model.startswith(STANDIN):
         _check_standin(endpoint, role)
-        return endpoint
+        return _priced(endpoint, model.price)
     seeded = seeded and "seed" not in model.params
     endpoint = replace(endpoint, defaults=("seed", *defaults) if seeded else tuple(defaults))
     for name in own:
         similar = difflib.get_close_matches(name, _COMMON_SETTINGS, n=1, cutoff=0.88)
         if similar and name not in _COMMON_SETTINGS:
             raise InputError(f"{key}: unknown setting {name!r}. Did you mean {similar[0]!r}?")
-    prefix = next((p for p in PREFIXES if model.model.startswith(p)), None)
-    entry = listed_entry(served_name(model.model)) or {}
-    own_server = prefix and model.api_base and entry.get("litellm_provider") != "openai"
-    if (model.transport or ("direct" if own_server else "litellm")) == "litellm":
-        with temporary_variables(litellm_variables()):
-            return _fit_to_provider(endpoint, defaults, seeded)
-    if not model.api_base:
-        raise InputError(f"{key}.api_base: missing. The direct transport needs the server's URL.")
-    direct = replace(endpoint, transport="direct", usual_key_env=PREFIXES[prefix or "openai/"])
-    return replace(direct, params=defaults | own, sends_seed=seeded)
+    if dialect := _plain_dialect(model):
+        endpoint = replace(
+            endpoint,
+            transport="direct",
+            dialect=dialect,
+            params=defaults | own,
+            sends_seed=seeded,
+            usual_key_env=HOSTS[dialect.provider].key_variables[0],
+        )
+    else:
+        endpoint = fit_to_provider(endpoint, defaults, seeded, model.transport, role == "embedder")
+    if endpoint.sends_seed and endpoint.on_responses(
+        endpoint.params | ({"tools": []} if has_tools else {})
+    ):
+        endpoint = replace(endpoint, left_out=(*endpoint.left_out, "seed"))
+    return _priced(endpoint, model.price)
+
+
+def _plain_dialect(model: Model) -> Dialect | None:
+    """Return the dialect of a server that gets the settings as they are, or None for any other."""
+    provider, _, name = model.model.partition("/")
+    if provider not in _OWN_SERVERS:
+        provider, name = "", model.model
+    bare = name.removeprefix("responses/")
+    openais = (listed_entry(bare) or {}).get("litellm_provider") == "openai"
+    own_server = provider and not openais and not model.transport
+    if not model.api_base or not (own_server or model.transport == "direct"):
+        return None
+    if bare != name and not model.transport:
+        return Dialect(provider, bare, responses=UsesResponses.ALWAYS)
+    return Dialect(provider or "openai", name)
+
+
+def _priced(endpoint: Endpoint, price: Price | None) -> Endpoint:
+    if price:
+        return replace(endpoint, tariff=tariff_of(price))
+    tiers, dialect = listed_tiers(endpoint.model), endpoint.dialect
+    if not tiers and "/" not in endpoint.model and endpoint.transport != "direct":
+        tiers = listed_tiers(f"{dialect.provider}/{dialect.name}")
+    return replace(endpoint, tariff=tiers.get(tier_asked(endpoint.params)), tiers=tiers)
 
 
 def check_key(endpoint: Endpoint, variables: Mapping[str, str]) -> None:
-    name = endpoint.key_variable
+    """Refuse an endpoint that lacks its key, its address, or a proxy and certificates that work."""
+    if endpoint.transport == "standin":
+        return
+    name, host = endpoint.key_variable, HOSTS.get(endpoint.dialect.provider)
     provider = (name or "").removesuffix("API_KEY")
     moved = variables.keys() & {f"{provider}API_BASE", f"{provider}BASE_URL"}
     needed = endpoint.api_key_env or not (endpoint.api_bases or moved)
-    other = name == "GEMINI_API_KEY" and "GOOGLE_API_KEY" in variables
-    if name and needed and endpoint.transport != "standin" and name not in variables and not other:
+    other = host and not endpoint.api_key_env and host.key(variables)
+    if name and needed and name not in variables and not other:
         raise InputError(
             f"{endpoint.key}: {endpoint.model} needs {name}, which is not set. "
             "Export it, or put it in a .env file beside the job."
         )
+    if not host or endpoint.transport == "litellm":
+        return
+    for url in endpoint.api_bases or [host.base(variables)]:
+        if url is None:
+            raise InputError(f"{endpoint.key}.api_base: missing. Give the server's URL.")
+        proxy = proxy_for(url, variables) or "http:"
+        if not proxy.startswith(("http:", "https:")):
+            raise InputError(
+                f"{endpoint.key}: its proxy is not an HTTP proxy. Set HTTPS_PROXY to one, or add "
+                "the server to NO_PROXY."
+            )
+        if "https:" in (url[:6], proxy[:6]):
+            ssl_context(variables)
 
 
 def check_price(endpoint: Endpoint) -> None:
@@ -143,77 +176,6 @@ def _check_standin(endpoint: Endpoint, role: str) -> None:
         known = standin.Settings.model_fields
         fix = f"{error['msg']}." if name in known else f"unknown setting. {suggest(name, known)}"
         raise InputError(f"{endpoint.key}.params.{name}: {fix}") from None
-
-
-def _fit_to_provider(endpoint: Endpoint, defaults: Json, seeded: bool) -> Endpoint:
-    """Check the job's settings with LiteLLM, and add those defaults that the provider takes."""
-    litellm = load_litellm()
-    provider, _, name = endpoint.model.partition("/")
-    if provider not in litellm.provider_list:  # asking LiteLLM makes some providers sign in
-        try:
-            name, provider, *_ = litellm.get_llm_provider(endpoint.model)
-        except litellm.BadRequestError:
-            raise InputError(
-                f"{endpoint.key}.model: no provider is known for {endpoint.model!r}. Check the "
-                "name, or put its provider first, as in openai/NAME or anthropic/NAME."
-            ) from None
-    own = dict(endpoint.params)
-    if is_claude(endpoint.model) and own.get("reasoning_effort") == "none":
-        del own["reasoning_effort"]  # LiteLLM sends nothing for it, and some models think unasked
-        own["thinking"] = {"type": "disabled"}
-
-    def sent(params: Json) -> Json:
-        mapped: Json = litellm.utils.get_optional_params(
-            model=name, custom_llm_provider=provider, drop_params=False, **params
-        )
-        if is_claude(endpoint.model):
-            _check_thinking(mapped)
-        return mapped
-
-    def takes(params: Json) -> bool:
-        try:
-            sent(params)
-        except (litellm.BadRequestError, ValueError):
-            return False
-        return True
-
-    refusal = f"{endpoint.key}: {endpoint.model} cannot take"
-    try:
-        whole = sent(own)
-    except (litellm.BadRequestError, ValueError) as error:
-        reason = str(error).removeprefix("litellm.UnsupportedParamsError: ").split(" To drop")[0]
-        raise InputError(f"{refusal} {own}: {reason} Remove or change the setting.") from None
-    known = inspect.signature(litellm.completion).parameters
-    for setting in own:
-        rest = {other: value for other, value in own.items() if other != setting}
-        dropped = takes(rest) and sent(rest) == whole and setting != "extra_headers"
-        foreign = provider == "openai" and not endpoint.api_bases and setting not in known
-        if dropped or (foreign and setting in whole.get("extra_body", {})):
-            raise InputError(f"{refusal} `{setting}: {own[setting]}`. Remove or change it.")
-    offered = defaults | ({"seed": 1} if seeded else {})
-    taken = {setting: value for setting, value in offered.items() if takes(own | {setting: value})}
-    return replace(
-        endpoint,
-        transport="litellm",
-        sends_seed=taken.pop("seed", None) is not None,
-        params=taken | own,
-        left_out=tuple(s for s in offered if not takes(own | {s: offered[s]})),
-        usual_key_env=f"{provider.upper()}_API_KEY" if provider in _KEYED_PROVIDERS else None,
-        tariff=endpoint.tariff or listed_tariff(f"{provider}/{name}", own.get("service_tier")),
-    )
-
-
-def _check_thinking(sent: Json) -> None:
-    """Check Anthropic's rules for thinking, which LiteLLM leaves to the server."""
-    thinking = sent.get("thinking") or {}
-    if thinking.get("type") not in ("enabled", "adaptive"):
-        return
-    if sent.get("temperature", 1) != 1 or "top_k" in sent:
-        raise ValueError("Anthropic takes neither top_k nor a temperature but 1 with thinking on.")
-    if (sent.get("tool_choice") or {}).get("type") == "any":
-        raise ValueError("Anthropic cannot require a tool call with thinking on.")
-    if not 1024 <= thinking.get("budget_tokens", 1024) < sent.get("max_tokens", math.inf):
-        raise ValueError("Anthropic's thinking budget must be 1,024 or more, and below max_tokens.")
 
 
 def rehearsal(model: Model, role: str) -> Model:

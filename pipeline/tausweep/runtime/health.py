@@ -64,6 +64,7 @@ def _advice(endpoint: Endpoint, reason: Reason) -> str:
         Reason.NO_CREDIT: f"the credit of the account behind {key}",
         Reason.UNKNOWN_MODEL: f"{endpoint.key}.model, its api_base, and that {key} may use it",
         Reason.REJECTED: f"{endpoint.key}.params, and {key}",
+        Reason.CONTENT_FILTER: f"the content filter of the account behind {key}",
         Reason.OUTAGE: f"that the server of {endpoint.key} is up",
         Reason.RATE_LIMITED: f"the quota of {key}",
     }

@@ -14,7 +14,6 @@ from tausweep.episode.transcript import Message
 from tausweep.job.cells import TrialKey
 from tausweep.models.calls import EpisodeCalls
 from tausweep.models.gateway import CallState, GatewaySettings
-from tausweep.models.wires.litellm import litellm_variables
 from tausweep.store.records import Record, Row
 
 
@@ -35,9 +34,7 @@ class Workload:
     max_concurrency: int
 
     def variables(self) -> dict[str, str]:
-        """Return what a worker must have in `os.environ`. tausweep's own wires need nothing."""
-        if any(endpoint.transport == "litellm" for endpoint in self.gateway.endpoints):
-            return {**self.gateway.variables, **litellm_variables()}
+        """Return what the code that a worker hosts must find in `os.environ`."""
         return {}
 
     def packages(self) -> set[str]:

@@ -1,16 +1,23 @@
 """Reaches any provider through LiteLLM."""
 
 import asyncio
+import contextlib
 import functools
+import json
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import orjson
 
 from tausweep.episode.transcript import Json
 from tausweep.models.faults import ProviderFault, classify
+from tausweep.models.hosts import is_claude
 from tausweep.models.prices import litellm_folder
-from tausweep.models.replies import Reply, read_completion
+from tausweep.models.replies import ITEMS, Reply
+from tausweep.models.wires.chat import CACHE_MARK, ChatWire, as_sent
+from tausweep.models.wires.gemini import SIGNATURE
+from tausweep.models.wires.responses import unstored
 from tausweep.models.wires.wire import Request, Wire
 from tausweep.variables import callers_variables, temporary_variables
 
@@ -22,7 +29,6 @@ _DOWNLOADS = (
     "POLICY_TEMPLATES",
 )
 NO_DOWNLOADS = {f"LITELLM_LOCAL_{name}": "True" for name in _DOWNLOADS}
-_CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 
 
 def litellm_variables() -> dict[str, str]:
@@ -54,17 +60,12 @@ def load_litellm() -> Any:
     return litellm
 
 
-def is_claude(model: str) -> bool:
-    """Say whether the model is reached through one of Anthropic's own wire formats."""
-    provider = model.partition("/")[0] if "/" in model else "anthropic"
-    hosts = ("anthropic", "bedrock", "vertex_ai", "azure_ai", "openrouter")
-    return provider in hosts and ("claude" in model or model.startswith("anthropic/"))
-
-
 class LiteLLMWire(Wire):
-    """Speaks any API that LiteLLM does. Some providers there read their keys from `os.environ`."""
+    """Speaks any API that LiteLLM does. It reads `os.environ`, so it is lent the variables."""
 
-    def __init__(self) -> None:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._lent = contextlib.ExitStack()
+        self._lent.enter_context(temporary_variables({**variables, **litellm_variables()}))
         self.litellm = load_litellm()
 
     async def send(self, request: Request) -> Reply:
@@ -74,8 +75,14 @@ class LiteLLMWire(Wire):
     async def _send(self, request: Request) -> Reply:
         model = request.endpoint.model
         body = orjson.loads(orjson.dumps(request.body))  # LiteLLM edits what it is given
-        if is_claude(model):
-            _ask_for_caching(body["messages"])
+        if messages := body.get("messages"):
+            messages[:] = map(_for_litellm, messages)
+            if request.opening:
+                messages.insert(1, dict(request.opening))
+            if is_claude(model):
+                _ask_for_caching(messages)
+        if request.endpoint.on_responses(body):
+            body = unstored(request.endpoint.dialect) | body
         # A provider's client insists on a key, which a server of one's own may not want.
         # Only such a server is ever called without OPENAI_API_KEY, as through OPENAI_BASE_URL.
         usual = request.endpoint.usual_key_env
@@ -95,19 +102,35 @@ class LiteLLMWire(Wire):
         except Exception as error:  # LiteLLM lets some errors of its providers' SDKs through
             raise _fault_of(error) from None
         headers = _normalized(response._hidden_params.get("additional_headers"))
-        return read_completion(response.model_dump(), headers, request.endpoint.keep_reasoning)
+        return ChatWire.read(response.model_dump(), headers, request)
 
     async def close(self) -> None:
-        await self.litellm.close_litellm_async_clients()
+        with self._lent:
+            await self.litellm.close_litellm_async_clients()
+
+
+def _for_litellm(message: Json) -> Json:
+    """Move the signed reasoning that one of our wires kept to where LiteLLM looks for it."""
+    own, sent = message.get(ITEMS) or {}, as_sent(message)
+    api, items = own.get("api"), own.get("items", [])
+    if api == "responses":
+        sent["reasoning_items"] = [item for item in items if item["type"] == "reasoning"]
+    elif api == "messages":
+        sent["thinking_blocks"] = [item for item in items if item["type"].endswith("thinking")]
+    elif api == "gemini" and (signed := [item[SIGNATURE] for item in items if SIGNATURE in item]):
+        if calls := sent.get("tool_calls"):
+            calls[0]["provider_specific_fields"] = {"thought_signature": signed[0]}
+        else:
+            sent["provider_specific_fields"] = {"thought_signatures": signed}
+    return sent
 
 
 def _fault_of(error: Exception) -> ProviderFault:
     status = getattr(error, "status_code", None)
     body = getattr(error, "body", None)  # its message leaves out the provider's code
-    code = (body.get("code") or "") if isinstance(body, dict) else ""
     response = getattr(error, "response", None)
     headers = getattr(error, "litellm_response_headers", None) or getattr(response, "headers", None)
-    text = f"{error} {code}".strip()
+    text = f"{error} {json.dumps(body, default=str)}" if body else str(error)
     return classify(status if isinstance(status, int) else 500, text, _normalized(headers))
 
 
@@ -122,5 +145,5 @@ def _ask_for_caching(messages: list[Json]) -> None:
     The first mark covers what all episodes share, and the last covers this episode.
     """
     for message in (messages[0], messages[-1]):
-        if message["content"]:
-            message.update(_CACHE_MARK)
+        if message.get("content"):
+            message.update(CACHE_MARK)

@@ -16,10 +16,15 @@ class Request(NamedTuple):
     api_base: str | None
     api_key: str | None
     body: Json  # messages, tools and settings; or `input`, to embed it
+    opening: Json | None  # a user's message to put after the first message
     encoder: Encoder
     timeout: float
     task: Task | None  # for the stand-ins alone, as is `seed`
     seed: str
+
+
+class Untranslatable(Exception):
+    """A wire has no form for some part of a request, and sent nothing. LiteLLM then sends it."""
 
 
 class Wire(Protocol):

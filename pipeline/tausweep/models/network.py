@@ -1,0 +1,122 @@
+"""Posts JSON over a pool of connections, through the proxy and CA bundle of the environment."""
+
+import functools
+import json
+import socket
+import ssl
+import urllib.request
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+import certifi
+
+from tausweep.episode.faults import Reason
+from tausweep.errors import InputError
+from tausweep.models.faults import ProviderFault, classify
+
+PROXY_VARIABLES = tuple(
+    form(f"{scheme}_proxy")
+    for form in (str.upper, str.lower)  # the lower-case name wins, as in the providers' SDKs
+    for scheme in ("http", "https", "all", "no")
+)
+# The providers' SDKs read the first two, and LiteLLM the others. SSL_VERIFY may also be `False`.
+CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "SSL_VERIFY", "SSL_CERTIFICATE")
+KEEPALIVE_AFTER = 60  # seconds
+
+
+class ConnectionPool:
+    """The connections that all of a worker's wires share."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=_keepalive_socket),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        context = functools.cache(lambda: ssl_context(variables))
+
+        @functools.cache
+        def route(url: str) -> dict[str, Any]:
+            proxy = proxy_for(url, variables)
+            secure = url.startswith("https:") or (proxy or "").startswith("https:")
+            return {"proxy": proxy, "ssl": context() if secure else True}
+
+        self._route = route
+
+    async def post(
+        self, url: str, headers: Mapping[str, str], data: bytes, seconds: float
+    ) -> tuple[Any, Mapping[str, str]]:
+        """Return the JSON and the headers of a 200. Raises ProviderFault, or TimeoutError."""
+        try:
+            response = await self._session.post(
+                url,
+                data=data,
+                headers=headers,
+                allow_redirects=False,
+                timeout=_client_timeout(seconds),
+                **self._route(url),
+            )
+            text = (await response.read()).decode(errors="replace")  # it releases the connection
+        except (aiohttp.ClientError, OSError) as error:
+            if type(error) is TimeoutError and error.errno is None:  # ours, and not the system's
+                raise
+            said = f"{type(error).__name__}: {error}"
+            raise ProviderFault(Reason.OUTAGE, said + self._by_proxy(url)) from None
+        if response.status != 200:
+            raise classify(response.status, text + self._by_proxy(url), response.headers)
+        try:
+            return json.loads(text), response.headers
+        except (ValueError, RecursionError):
+            raise ProviderFault(Reason.OUTAGE, f"not JSON: {text}") from None
+
+    def _by_proxy(self, url: str) -> str:
+        proxy = self._route(url)["proxy"]
+        return f" (through the proxy {urlsplit(proxy).hostname}; see NO_PROXY)" if proxy else ""
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+def proxy_for(url: str, variables: Mapping[str, str]) -> str | None:
+    """Return the proxy that the variables set for a URL, if they set one."""
+    proxies = {n.lower().partition("_")[0]: variables[n] for n in PROXY_VARIABLES if n in variables}
+    parts = urlsplit(url)
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    bypass = urllib.request.proxy_bypass_environment  # type: ignore[attr-defined]
+    if not proxy or bypass(parts.netloc, proxies) or bypass(parts.hostname or "", proxies):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def ssl_context(variables: Mapping[str, str]) -> ssl.SSLContext:
+    """Trust the bundle that the variables name, or else the system's and certifi's."""
+    verify = variables.get("SSL_VERIFY", "true")
+    file = variables.get("SSL_CERT_FILE") if verify.lower() in ("true", "false") else verify
+    folder = None if file else variables.get("SSL_CERT_DIR")
+    try:
+        context = ssl.create_default_context(cafile=file, capath=folder)
+        if own := variables.get("SSL_CERTIFICATE"):
+            context.load_cert_chain(own)
+    except OSError as error:
+        named = ", ".join(f"{n}={variables[n]}" for n in CERTIFICATE_VARIABLES if n in variables)
+        raise InputError(f"{named}: not readable as PEM certificates ({error}).") from None
+    if not file and not folder:
+        context.load_verify_locations(certifi.where())
+    if verify.lower() == "false":
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+@functools.lru_cache(maxsize=8)
+def _client_timeout(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=seconds, sock_connect=30)
+
+
+def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A reply may take many minutes, and firewalls drop a connection that is silent for a few."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if hasattr(socket, "TCP_KEEPIDLE"):
+        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, KEEPALIVE_AFTER)
+    return made
