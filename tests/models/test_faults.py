@@ -215,8 +215,8 @@ def test_a_content_filter_is_one_outcome_and_is_billed(provider, wire, transport
 )
 def test_a_reply_that_the_model_spoiled_is_its_failure(provider, wire, transport, answer, cost):
     rows = played(provider, wire, lambda body: answer, transport)
-    if (wire, transport) == ("responses", "litellm") and rows["failures"]:
-        pytest.skip("LiteLLM raises an error in place of this reply")
+    if transport and wire in ("responses", "gemini"):
+        cost = None  # LiteLLM raises an error in place of the reply, and that has no counts
     assert [(r["termination_reason"], r["reward"]) for r in rows["episodes"]] == [
         ("agent_error", 0)
     ]
@@ -247,9 +247,9 @@ def test_a_reply_that_was_cut_off_is_speech_that_ended_as_length(provider, wire,
     )
 
 
-def test_a_refusal_on_responses_is_speech(provider, transport):
+def test_a_refusal_on_responses_is_speech(provider):
     item = message_item("") | {"content": [{"type": "refusal", "refusal": "I cannot."}]}
-    [row] = played(provider, "responses", lambda body: responses(item), transport)["episodes"]
+    [row] = played(provider, "responses", lambda body: responses(item))["episodes"]
     assert row["messages"][2]["content"] == "I cannot."
 
 

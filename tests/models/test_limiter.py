@@ -17,6 +17,8 @@ from tausweep.models.endpoint import Endpoint
 from tausweep.models.faults import ProviderFault
 from tausweep.models.limiter import Limiter
 from tausweep.models.permits import PermitBatch, PermitRequest, Permits, Tokens
+from tests.support import native
+from tests.support.sweeps import play
 
 ENDPOINTS = [Endpoint(name, name, "direct", {}) for name in ("openai/gpt-a", "gpt-b", "other")]
 POOLS = [endpoint.pool for endpoint in ENDPOINTS]
@@ -195,3 +197,61 @@ def test_a_budget_is_nearly_spent_and_not_passed(spread, misses):
     shares = [share_of_budget_spent(seed, spread) for seed in range(100)]
     assert min(shares) >= 0.85
     assert sum(share > 1.02 for share in shares) <= misses
+
+
+def mostly_cached(limit, seconds, latency):
+    """Each call reserves 10,000 tokens. One in 16 uses 4,000 of them, and the others 270 or so."""
+    limiter, chance = Limiter({"*": limit}, ENDPOINTS), random.Random(0)
+    ids, ending, used, waiting = itertools.count(), [], [], 0
+    for now in (tick * STEP for tick in range(int(seconds / STEP))):
+        asks = [PermitRequest(next(ids), POOLS[0], 10_000, False) for _ in range(200 - waiting)]
+        settled = [(permit, tokens) for at, permit, tokens in ending if at <= now]
+        ending = [entry for entry in ending if entry[0] > now]
+        limiter.receive(0, PermitBatch(asks, settled), now)
+        grants = limiter.grant(now).get(0, [])
+        waiting = 200 - len(grants)
+        for permit, delay in grants:
+            fresh = 4000 if chance.random() < 1 / 16 else chance.uniform(40, 500)
+            used.append(Tokens(fresh, chance.uniform(20, 400)))
+            ending.append((now + delay + latency, permit, used[-1]))
+    return [sum(amounts) / (seconds / 60) for amounts in zip(*used, strict=True)]
+
+
+@pytest.mark.parametrize("latency", [0.2, 8])
+@pytest.mark.parametrize("quota", [100_000, 2_000_000])
+def test_calls_that_are_mostly_cached_fill_a_limit_on_input_or_on_output(quota, latency):
+    read, _ = mostly_cached(Limit(tpm=quota, output_tpm=quota), 300, latency)
+    assert 0.9 < read / quota < 1.02
+    _, written = mostly_cached(Limit(tpm=quota, output_tpm=quota / 5), 300, latency)
+    assert 0.9 < written / (quota / 5) < 1.02
+
+
+@pytest.mark.parametrize(("wire", "counted"), [("messages", 500), ("chat", 10_100)])
+def test_only_anthropic_leaves_cache_reads_and_output_out_of_tpm(
+    provider, monkeypatch, wire, counted
+):
+    usage = {"input_tokens": 100, "cache_creation_input_tokens": 400, "output_tokens": 100}
+    usage["cache_read_input_tokens"] = 9500
+    chat = {"prompt_tokens": 10_000, "completion_tokens": 100}
+    chat["prompt_tokens_details"] = {"cached_tokens": 9500}
+    reply = native.saying(wire, "Hi.")
+    reply.body["usage"] = usage if wire == "messages" else chat
+    settled, settle = [], Permits.settle
+    monkeypatch.setattr(Permits, "settle", lambda *a: settled.append(a[2]) or settle(*a))
+    level = native.agent(provider, wire, lambda body: reply)
+    play(provider.job(agents={"a": level}, limits={native.MODELS[wire][0]: {"tpm": 1e6}}))
+    assert settled == [Tokens(counted, 100)]
+
+
+def test_anthropics_headers_give_a_rate_for_input_and_one_for_output():
+    permits = Permits(lambda: None)
+    left = {"input-tokens": (600_000, 10), "output-tokens": (60_000, 50_000), "tokens": (60_000, 1)}
+    headers = {}
+    for unit, (limit, remaining) in left.items():
+        headers[f"anthropic-ratelimit-{unit}-limit"] = str(limit)
+        headers[f"anthropic-ratelimit-{unit}-remaining"] = str(remaining)
+    permits.note_headers("p", headers, Tokens(500, 100))
+    assert permits.take().traffic["p"].advertised == 20
+    headers["anthropic-ratelimit-output-tokens-remaining"] = "0"
+    permits.note_headers("p", headers, Tokens(500, 100))
+    assert permits.take().traffic["p"].advertised == 10

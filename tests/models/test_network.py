@@ -13,7 +13,7 @@ import pytest
 import trustme
 
 from tausweep import InputError
-from tausweep.models.network import proxy_for
+from tausweep.models.network import CERTIFICATE_VARIABLES, proxy_for
 from tests.support import native
 from tests.support.provider import Provider
 from tests.support.sweeps import play, sweep
@@ -36,6 +36,12 @@ class Tunnel(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+@pytest.fixture(autouse=True)
+def _without_the_machines_certificates(monkeypatch):
+    for name in CERTIFICATE_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture

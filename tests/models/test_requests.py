@@ -1,4 +1,4 @@
-"""Each wire's requests are valid for the provider's SDK, and are LiteLLM's but for listed changes."""
+"""Each wire's requests are valid for the provider's SDK, and nearly the same as LiteLLM's."""
 
 import json
 import re

@@ -26,7 +26,8 @@ from tausweep.models.prices import listed_entry
 from tausweep.models.wires.litellm import litellm_variables, load_litellm
 from tausweep.variables import temporary_variables
 
-_GPT_VERSION = re.compile(r"gpt-(\d+)(?:\.(\d+))?(?![\w])")
+_NOT_IN_THE_BODY = re.compile(r"extra_headers|api_version|(aws|vertex)_\w+")
+_GPT_VERSION = re.compile(r"gpt-(\d+)(?:\.(\d+))?\b")
 
 
 def fit_to_provider(
@@ -107,9 +108,9 @@ class _ProviderModel:
             why = str(error).removeprefix("litellm.UnsupportedParamsError: ").split(" To drop")[0]
             raise InputError(f"{refusal} {params}: {why} Remove or change the setting.") from None
         known = inspect.signature(self.litellm.completion).parameters
-        for name in own:
+        for name in (name for name in own if not _NOT_IN_THE_BODY.fullmatch(name)):
             rest = {other: value for other, value in own.items() if other != name}
-            dropped = self.takes(rest) and self.sent(rest) == whole and name != "extra_headers"
+            dropped = self.takes(rest) and self.sent(rest) == whole
             foreign = self.provider == "openai" and not endpoint.api_bases and name not in known
             lacking = name == "speed" and self.info and not self.info.get("supports_speed")
             if dropped or lacking or (foreign and name in whole.get("extra_body", {})):

@@ -79,6 +79,9 @@ _MALFORMED_CALL = _any_of(
     r"tool call validation failed|failed to parse input at pos|HarmonyError",
     r"unexpected tokens remaining in message header|unexpected token \d+ while expecting start",
     r"model produced (invalid (content|sequence)|output that does not match)",
+    # LiteLLM raises these two in place of a reply that has no text and no call.
+    r"finished with (MALFORMED_\w+|\w+_TOOL_CALLS?) and returned no output",
+    r"Unknown items in responses API response: \[ResponseReasoningItem",
 )
 _OVERFLOW = _any_of(
     r"context.?(length|window).?(is |was )?exceed|context (length|window|size) (is|of) only",

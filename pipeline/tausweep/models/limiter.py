@@ -13,7 +13,7 @@ from tausweep.models.permits import Grant, PermitBatch, PermitRequest, RunningMe
 
 HORIZON = 0.3  # permits are given this many seconds early, to cover their delivery to the worker
 MARGIN = 0.985  # the share of a quota that is used: the rest absorbs network jitter
-MOST_CREDIT = 60 * (1 - MARGIN)  # seconds of quota to use at once, which the margin covers
+MOST_SLACK = 60 * (1 - MARGIN)  # seconds of quota to use at once, which the margin covers
 
 _Queued = tuple[bool, int, int, PermitRequest]  # opens an episode, arrival order, worker, request
 
@@ -25,22 +25,23 @@ def matches(pattern: str, model: str) -> bool:
 
 
 class TokenPace:
-    """Spaces calls by the tokens that they are expected to use, and corrects that afterwards."""
+    """Spaces calls by the tokens that they are expected to use, and corrects that afterwards.
+
+    Wrong estimates make the spacing uneven, and time that goes unused is then made up for.
+    """
 
     def __init__(self, per_minute: float) -> None:
         self.gap = 60 / (per_minute * MARGIN)
         self.opens_at = 0.0
-        self.credit = 0.0  # seconds that were reserved, went by, and proved to be unneeded
+        self.slack = 0.0  # the most seconds that may be made up for
 
     def reserve(self, at: float, tokens: float) -> None:
-        covered = min(self.credit, tokens * self.gap)
-        self.credit -= covered
-        self.opens_at = at + tokens * self.gap - covered
+        self.opens_at = max(self.opens_at, at - self.slack) + tokens * self.gap
 
     def correct(self, now: float, excess: float) -> None:
         """Settle the tokens that a call used beyond, or short of, those reserved for it."""
-        owed = max(self.opens_at - now, 0) + excess * self.gap - self.credit
-        self.opens_at, self.credit = now + max(owed, 0), min(max(-owed, 0), MOST_CREDIT)
+        self.slack = min(self.slack + abs(excess) * self.gap, MOST_SLACK)
+        self.reserve(now, excess)
 
 
 class Quota:
