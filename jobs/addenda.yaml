@@ -6,10 +6,10 @@ benchmarks:
   fresh: {source: builtin, num_tasks: 270}
 
 agents:
-  gpt-4.1: {model: gpt-4.1}
+  gpt-5.2: {model: gpt-5.2}
 
 users:
-  gpt-4.1: {model: gpt-4.1}
+  gpt-5.2: {model: gpt-5.2}
 
 addenda:
   none: {}

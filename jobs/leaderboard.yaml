@@ -19,6 +19,8 @@ agents:
 users:
   gpt-5.2: {model: gpt-5.2, params: {reasoning_effort: low}}
 
+# The published protocol fixes this judge, so it stays although OpenAI retires it on 2027-01-14.
+# A score with another judge does not follow the protocol.
 judge: {model: gpt-4.1-2025-04-14}
 
 budget_usd: 1000

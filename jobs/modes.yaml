@@ -8,9 +8,9 @@ benchmarks:
 modes: [default, no-user, oracle-plan]
 
 agents:
-  gpt-4.1: {model: gpt-4.1}
+  gpt-5.2: {model: gpt-5.2}
 
 users:
-  gpt-4.1: {model: gpt-4.1}
+  gpt-5.2: {model: gpt-5.2}
 
 budget_usd: 400

@@ -7,9 +7,9 @@ benchmarks:
   late: {source: builtin, num_tasks: 270, options: {details: late}}
 
 agents:
-  gpt-4.1: {model: gpt-4.1}
+  gpt-5.2: {model: gpt-5.2}
 
 users:
-  gpt-4.1: {model: gpt-4.1}
+  gpt-5.2: {model: gpt-5.2}
 
 budget_usd: 300

@@ -1,6 +1,6 @@
 # A factorial sweep that needs no key: 16 cells x 32 tasks x 4 trials = 2,048 episodes.
 # The stand-ins are scripts that follow each task's solution and err at set rates. They are not
-# language models, and their prices are made up. For a real sweep, name a model such as gpt-4.1.
+# language models, and their prices are made up. For a real sweep, name a model such as gpt-5.2.
 name: quickstart
 trials: 4
 

@@ -9,7 +9,7 @@ agents:
   gpt-5.2: {model: gpt-5.2}
 
 users:
-  gpt-4.1: {model: gpt-4.1}
+  gpt-5.2: {model: gpt-5.2}
 
 reasoning:
   none: {reasoning_effort: none}

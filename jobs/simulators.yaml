@@ -7,14 +7,14 @@ benchmarks:
 
 agents:
   gpt-5.2: {model: gpt-5.2}
-  gpt-4.1: {model: gpt-4.1}
-  gpt-4.1-mini: {model: gpt-4.1-mini}
+  gpt-5.4: {model: gpt-5.4}
+  gpt-5.4-mini: {model: gpt-5.4-mini}
 
 users:
-  gpt-4.1: {model: gpt-4.1}
+  gpt-5.4: {model: gpt-5.4}
   gpt-5.2: {model: gpt-5.2, params: {reasoning_effort: low}}
-  gpt-4.1-mini: {model: gpt-4.1-mini}
+  gpt-5.4-mini: {model: gpt-5.4-mini}
 
 reviewer: {model: gpt-5.2, sample: 300}
 
-budget_usd: 1200
+budget_usd: 1600

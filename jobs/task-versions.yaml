@@ -12,8 +12,8 @@ agents:
   gpt-5.2: {model: gpt-5.2}
 
 users:
-  gpt-4.1: {model: gpt-4.1}
+  gpt-5.2: {model: gpt-5.2}
 
-judge: {model: gpt-4.1-2025-04-14}
+judge: {model: gpt-5.2}
 
 budget_usd: 400

@@ -56,3 +56,34 @@ def test_a_pilot_predicts_a_larger_run_at_new_prices():
         (seen["high"] - seen["low"]).mean() / 2, rel=0.25
     )
     assert "Assumed use" not in " ".join(forecast.assumptions)
+
+
+def test_the_flex_saving_is_what_the_job_costs_less_once_it_is_switched_on(provider):
+    def listed(name, **fields):
+        return provider.model(name, transport="direct", price=None) | fields
+
+    agents = {
+        "standard": listed("gpt-5.2"),
+        "priority": listed("gpt-5.4-mini", params={"service_tier": "priority"}),
+        "on-flex": listed("gpt-5.5", params={"service_tier": "flex"}),
+        "no-flex-price": listed("gpt-5.2-pro"),
+        "own-price": listed("gpt-5.4", price={"input": 50, "output": 50}),
+    }
+    job = provider.job(agents=agents, users={"u": listed("gpt-5.2")}, trials=100)
+    before = json.loads(command("plan", write_job(job), "--json").stdout)
+    standard, priority = before["flex"]
+    assert (standard["keys"], priority["keys"]) == (
+        ["agents.standard", "users.u"],
+        ["agents.priority"],
+    )
+    assert standard["saving_usd"] == pytest.approx(standard["cost_usd"] / 2)
+    saving = standard["saving_usd"] + priority["saving_usd"]
+    said = command("plan", "job.yaml").stdout
+    assert f"flex tier would save about ${saving:,.2f}" in said
+    assert "`service_tier: flex` in the `params`" in said
+
+    for level in (agents["standard"], agents["priority"], job["users"]["u"]):
+        level["params"] = {"service_tier": "flex"}
+    after = tausweep.plan(validate_job(job))
+    assert (after.cost_usd, after.flex) == (pytest.approx(before["cost_usd"] - saving), [])
+    assert "flex tier" not in command("plan", write_job(job)).stdout

@@ -12,10 +12,10 @@ from tausweep.job.load import naming_the_file, read_job
 from tausweep.job.schema import Job
 from tausweep.models.endpoint import STANDIN, Endpoint
 from tausweep.models.limiter import MARGIN, matches
-from tausweep.models.prices import cost_of
-from tausweep.operations.planning import plan_job
+from tausweep.models.prices import cost_of, listed_tariff
+from tausweep.operations.planning import plan_job, warn_of_retirement
 from tausweep.operations.usage import ASSUMED, Pilot, RoleUsage, assumed_use
-from tausweep.report.forecast import Forecast
+from tausweep.report.forecast import FlexSaving, Forecast
 from tausweep.runtime.plan import Plan, PlannedCell
 from tausweep.store.run import Run
 
@@ -40,6 +40,16 @@ class _Load(NamedTuple):
         each = cost_of(self.use.each, self.endpoint.tariff)
         return each and each * self.calls
 
+    @property
+    def flex_cost(self) -> float | None:
+        """The cost on the flex tier. It is None if none is listed, or the job has its own price."""
+        model, params = self.endpoint.model, self.endpoint.params
+        tier = (params.get("extra_body") or {}).get("service_tier") or params.get("service_tier")
+        if tier == "flex" or self.endpoint.tariff != listed_tariff(model, tier):
+            return None
+        each = cost_of(self.use.each, listed_tariff(model, "flex"))
+        return each and each * self.calls
+
 
 def plan(
     job: str | os.PathLike[str] | Job,
@@ -55,6 +65,7 @@ def plan(
     """
     with naming_the_file(job):
         planned = plan_job(*read_job(job))
+    warn_of_retirement(planned, range(len(planned.cells)))
     spread, trials = estimate_variances(pilot, pass_rate), planned.job.trials
     seen = Pilot(pilot) if pilot else None
     by_cell = [_cell_loads(planned, cell, seen) for cell in planned.cells]
@@ -90,6 +101,7 @@ def plan(
         sorted({load.endpoint.model for load in loads if load.cost is None}),
         sorted({m for m in models if m.startswith(STANDIN)} | {*(pilot.standins if pilot else ())}),
         [*assumptions, spread.basis],
+        _flex_savings(loads),
     )
 
 
@@ -113,6 +125,20 @@ def _cell_loads(planned: Plan, cell: PlannedCell, pilot: Pilot | None) -> list[_
 def _total(loads: list[_Load]) -> float | None:
     costs = [load.cost for load in loads]
     return None if None in costs else sum(filter(None, costs), 0.0)
+
+
+def _flex_savings(loads: list[_Load]) -> list[FlexSaving]:
+    """Return what each model would save on the flex tier, if it would save anything."""
+    by_model: dict[str, list[tuple[str, float, float]]] = {}
+    for load in loads:
+        if (cost := load.cost) and (flex := load.flex_cost) is not None and flex < cost:
+            by_model.setdefault(load.endpoint.model, []).append((load.endpoint.key, cost, flex))
+    savings = []
+    for model, rows in by_model.items():
+        keys, costs, flex_costs = zip(*rows, strict=True)
+        saved = sum(costs) - sum(flex_costs)
+        savings.append(FlexSaving(model, list(dict.fromkeys(keys)), sum(costs), saved))
+    return savings
 
 
 def _cell_row(cell: PlannedCell, loads: list[_Load], trials: int) -> Json:

@@ -2,7 +2,8 @@
 
 import functools
 import json
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,12 +16,14 @@ from tausweep.errors import InputError, suggest
 from tausweep.job.cells import Cell, list_cells
 from tausweep.job.modes import has_user
 from tausweep.job.references import PluginReference
-from tausweep.job.schema import Job, Pluggable
+from tausweep.job.schema import Job, Model, Pluggable
+from tausweep.models.retirement import retirement_warnings
 from tausweep.operations.endpoints import EndpointRegistry
 from tausweep.plugins.participant import PluginParticipant
 from tausweep.plugins.validate import pack_plugins
 from tausweep.runtime.plan import ParticipantFactory, Plan, PlannedCell
 
+log = logging.getLogger("tausweep")
 MAX_EPISODES = 20_000_000
 MAX_TRIALS = 100_000
 
@@ -42,6 +45,31 @@ def plan_job(job: Job, folders: Sequence[Path], rehearse: bool = False) -> Plan:
     plan = Plan(registry.settings(folders), cells, job.max_concurrency, job, reviewer, bundles)
     _check_size(plan.episodes)
     return plan
+
+
+def warn_of_retirement(plan: Plan, cells: Iterable[int]) -> None:
+    """Warn of each model of these cells, and of a reviewer, that is retired or soon will be.
+
+    The models are read from the job, since in a rehearsal the endpoints are stand-ins.
+    """
+    job = plan.job
+    models: dict[str, Model] = {}
+    for cell in (plan.cells[number] for number in cells):
+        labels = cell.labels
+        models[f"agents.{labels.agent}"] = job.agents[labels.agent]
+        if "user" in cell.endpoints and (user := job.users[labels.user]).model:
+            fields = user.model_dump(include=set(Model.model_fields))
+            models[f"users.{labels.user}"] = Model.model_validate(fields)
+        if "judge" in cell.endpoints and job.judge:
+            models["judge"] = job.judge
+        replaced = job.benchmarks[labels.benchmark].tool_models
+        for use, usual in cell.listing.tool_models.items():
+            model = next((own for name, own in replaced.items() if name == use), usual)
+            models[f"benchmarks.{labels.benchmark}.tool_models.{use}"] = model
+    if job.reviewer:
+        models["reviewer"] = job.reviewer
+    for warning in retirement_warnings(models):
+        log.warning("%s", warning)
 
 
 def _fewest_episodes(job: Job) -> int:

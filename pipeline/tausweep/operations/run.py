@@ -15,7 +15,7 @@ from tausweep.job.load import naming_the_file, read_job
 from tausweep.job.schema import Job, Reviewer
 from tausweep.models.settings import check_revisions, rehearsal
 from tausweep.operations.options import RunOptions
-from tausweep.operations.planning import plan_job
+from tausweep.operations.planning import plan_job, warn_of_retirement
 from tausweep.operations.prepare_run import budget_of, check_keys, note_left_out, prepare_run
 from tausweep.operations.progress import showing_progress
 from tausweep.operations.review import review_run
@@ -107,6 +107,7 @@ def run_plan(
             with naming_the_file(job):
                 check_keys(plan, due.cells)  # finished cells need none
             if due.count:
+                warn_of_retirement(plan, due.cells)
                 with options.executor(plan, due) as executor, showing_progress(options) as show:
                     scheduler.run(executor, show)
         except RunError as error:

@@ -1,7 +1,7 @@
 """Holds a job's forecast, and prints it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 
 import polars as pl
@@ -13,6 +13,16 @@ from tausweep.report.console import print_lines
 from tausweep.report.tables import Column, column, tabulate
 from tausweep.report.terminal import show_table
 from tausweep.report.wording import counted, dollars, standin_note
+
+
+@dataclass(frozen=True)
+class FlexSaving:
+    """What the calls to one model cost as the job stands, and how much of it flex would save."""
+
+    model: str
+    keys: list[str]  # where the job names it, such as agents.gpt
+    cost_usd: float
+    saving_usd: float
 
 
 @dataclass(frozen=True)
@@ -31,11 +41,13 @@ class Forecast:
     unpriced: list[str]
     standins: list[str]
     assumptions: list[str]
+    flex: list[FlexSaving] = field(default_factory=list)
 
 
 def forecast_json(forecast: Forecast) -> Json:
     cells = [row | {"settings": json.loads(row["settings"])} for row in forecast.cells.to_dicts()]
-    return vars(forecast) | {"cells": cells, "precision": forecast.precision.to_dicts()}
+    precision, flex = forecast.precision.to_dicts(), list(map(vars, forecast.flex))
+    return vars(forecast) | {"cells": cells, "precision": precision, "flex": flex}
 
 
 def print_forecast(forecast: Forecast, target: float) -> None:
@@ -100,4 +112,19 @@ def _totals(forecast: Forecast) -> list[str]:
         f"{counted(forecast.episodes, 'episode')}, about {forecast.calls:,} calls.",
         f"Cost: {cost}.",
         f"Time: at least {time}, set by {forecast.limited_by}.",
+        *_flex_lines(forecast.flex),
+    ]
+
+
+def _flex_lines(savings: list[FlexSaving]) -> list[str]:
+    if not savings:
+        return []
+    return [
+        f"The flex tier would save about {dollars(sum(s.saving_usd for s in savings))}, with "
+        "slower replies. To use it, put `service_tier: flex` in the `params` of:",
+        *(
+            f"  {', '.join(s.keys)}: {s.model} would save {dollars(s.saving_usd)} of "
+            f"{dollars(s.cost_usd)}."
+            for s in savings
+        ),
     ]
