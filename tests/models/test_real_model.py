@@ -1,19 +1,23 @@
 """Opt-in: a real language model behind a real server. docs/models.md says how to start one."""
 
+import json
 import os
 
 import pytest
 
 from tests.support.shared import FIXTURE
-from tests.support.sweeps import sweep
-
-pytestmark = pytest.mark.slow
+from tests.support.sweeps import command, sweep, write_job
 
 URL = os.environ.get("TAUSWEEP_TEST_SERVER")
-MODEL = os.environ.get("TAUSWEEP_TEST_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = os.environ.get("TAUSWEEP_TEST_MODEL", SMOLLM2)
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not URL, reason="TAUSWEEP_TEST_SERVER does not name a model server"),
+]
 
 
-@pytest.mark.skipif(not URL, reason="TAUSWEEP_TEST_SERVER does not name a model server")
 @pytest.mark.parametrize("transport", ["direct", "litellm"])
 def test_a_real_models_episodes_are_recorded_and_graded(transport):
     model = {"model": f"openai/{MODEL}", "api_base": URL, "transport": transport}
@@ -40,3 +44,24 @@ def test_a_real_models_episodes_are_recorded_and_graded(transport):
     assert calls.height == run.spend.collect().height
     assert (calls["input_tokens"] > 50).all()
     assert calls["output_tokens"].is_between(1, 40).all()
+
+
+@pytest.mark.skipif(MODEL != SMOLLM2, reason="the true answer is known only for SmolLM2")
+def test_check_names_the_template_that_drops_the_tools():
+    small = {"model": f"openai/{MODEL}", "api_base": URL, "params": {"max_tokens": 200}}
+    job = {
+        "benchmarks": {"demo": {"source": "builtin", "num_tasks": 3}},
+        "agents": {"small": small},
+        "users": {"script": {"model": "standin/user"}},
+        "timeouts": {"call": 120},
+    }
+    done = command("check", write_job(job))
+    print(done.stdout, done.stderr)
+    assert done.returncode == 1
+    assert "The server drops the tools" in done.stdout
+    found = json.loads(command("check", "job.yaml", "--json").stdout)
+    agent = found["models"][0]
+    # So small a model may also ramble on to the limit. The server does nothing else wrong.
+    assert {problem["kind"] for problem in agent["problems"]} - {"cut_off"} == {"tools_dropped"}
+    assert {"answers", "reports usage"} < set(agent["shown"])
+    assert found["cost_usd"] is None

@@ -28,6 +28,7 @@ app = typer.Typer(
 for command in (
     running.init,
     analysing.plan,
+    running.check,
     running.run,
     reading.status,
     reading.report,

@@ -28,6 +28,26 @@ def init(directory: Annotated[Path, Argument(metavar="[DIR]")] = Path()) -> None
     print(f"Wrote {path}. Next: tausweep run {shlex.quote(str(path))} -o runs/quickstart")
 
 
+def check(
+    job: JobFile,
+    only: Annotated[
+        list[str] | None, Option(metavar="FACTOR=LABEL", help="Check the models of these cells.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a few paid calls, to see that each model and its server work. Exit 1 if one does not."""
+    from tausweep.operations.check.job import check_job
+    from tausweep.report.model_check import check_json, print_check
+
+    result = check_job(job, options.read_levels(only, "--only"))
+    if as_json:
+        options.print_json(check_json(result))
+    else:
+        print_check(result)
+    if not result.passed:
+        raise Exit(options.GATE_FAILED if result.finished else options.INCOMPLETE)
+
+
 def _upstream(text: str, *names: str) -> Any:
     """Declare an option that has the name of one of `tau2 run`."""
     return Option(*names, help=text, rich_help_panel="In place of a job file, as `tau2 run`")
