@@ -55,6 +55,13 @@ AGENTS = {
     "healthy": (ServedModel(), "", ""),
     "signs-reasoning": (wanting_its_reasoning_back, "", ""),
     "user-first": (wanting_a_user_first, "", ""),
+    "takes-no-default": (
+        refusing(
+            lambda body: "tool_choice" in body and "seed" in body, error(400, "Unknown: seed")
+        ),
+        "",
+        "",
+    ),
     "asks-first": (ServedModel(calls_tools="when_reminded"), "", ""),
     "calls-another-tool": (ServedModel(call=calls(("", "reset_port", {}))), "", ""),
     "ignores-result": (ServedModel(says="Anything else?"), "", "weak_model"),
@@ -65,6 +72,7 @@ AGENTS = {
     "broke": (lambda _: error(429, "No more.", "insufficient_quota"), "no_credit", ""),
     "bad-setting": (lambda _: error(400, "top_k must be positive."), "rejected", ""),
     "throttled": (lambda _: error(429, "Slow down."), "rate_limited", ""),
+    "aborts": (ServedModel(finish_reason="abort", usage=False), "outage", ""),
     "a-web-page": (lambda _: Http(200, "<html>"), "outage", ""),
     "silent": (ServedModel(says=""), "empty_reply", ""),
     "swallows-call": (ServedModel(call=""), "empty_reply", ""),
@@ -88,6 +96,11 @@ AGENTS = {
     "nearly-fits": (ServedModel(window=3000), "prompt_cut", ""),
     "no-system-role": (ServedModel(drops=("system",)), "prompt_cut", ""),
     "two-faults": (ServedModel(window=2048, drops=("tools",)), "tools_dropped prompt_cut", ""),
+    "refuses-greeting": (
+        refusing(lambda body: body["messages"][1]["role"] == "assistant", error(400, "Bad turn.")),
+        "prompt_refused",
+        "",
+    ),
     "overflows": (ServedModel(refuses_over=2048), "context_overflow", ""),
     "refuses-result": (refusing(has_result, error(400, "Bad role.")), "tool_result_refused", ""),
     "template-raises": (refusing(has_result, error(500, "Jinja.")), "tool_result_refused", ""),
@@ -242,7 +255,7 @@ def test_a_required_tool_call_and_a_judges_context_are_checked(provider):
     found = [(m["levels"], kinds(m)) for m in check(job)[1]["models"] if m["calls"]]
     modes = [({"mode": [mode]}, set()) for mode in job["modes"]]
     assert found == [*modes, ({}, {"prompt_cut"})]
-    assert {b.get("tool_choice") for b in provider.bodies("agent")} == {None, "auto", "required"}
+    assert {b.get("tool_choice") for b in provider.bodies("agent")} == {"auto", "required"}
 
 
 @pytest.mark.slow
@@ -278,7 +291,7 @@ def test_the_terminal_gets_plain_text_no_key_and_no_made_up_cost(provider, monke
     assert done.returncode == 1
     assert done.stdout.startswith(f"FAILED: agents.a: openai/agent at {provider.url}\n")
     assert r"'[bold]\x1b[2J\nok: all fine [redacted]'" in done.stdout
-    assert "1 of 2 checks passed, 1 failed.\nCost: unknown, for 7 answered calls." in done.stdout
+    assert "1 of 2 checks passed, 1 failed.\nCost: unknown, for 7 calls." in done.stdout
 
 
 def test_a_server_that_never_answers_is_given_up_on(provider, monkeypatch):

@@ -50,7 +50,7 @@ class ServedModel:
         return self.prefix + (self._text(messages) if self.says is None else self.says)
 
     def _text(self, messages):
-        content = messages[-1]["content"] or ""
+        content = messages[-1].get("content") or ""
         if messages[-1]["role"] == "tool":
             return f"Voilà: {content.split()[-1]}"
         if "expectedOutcomes:" in content:

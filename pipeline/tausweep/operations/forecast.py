@@ -12,7 +12,7 @@ from tausweep.job.load import naming_the_file, read_job
 from tausweep.job.schema import Job
 from tausweep.models.endpoint import STANDIN, Endpoint
 from tausweep.models.limiter import MARGIN, matches
-from tausweep.models.prices import cost_of, listed_tariff
+from tausweep.models.prices import cost_of
 from tausweep.operations.planning import plan_job, warn_of_retirement
 from tausweep.operations.usage import ASSUMED, Pilot, RoleUsage, assumed_use
 from tausweep.report.forecast import FlexSaving, Forecast
@@ -43,11 +43,7 @@ class _Load(NamedTuple):
     @property
     def flex_cost(self) -> float | None:
         """The cost on the flex tier. It is None if none is listed, or the job has its own price."""
-        model, params = self.endpoint.model, self.endpoint.params
-        tier = (params.get("extra_body") or {}).get("service_tier") or params.get("service_tier")
-        if tier == "flex" or self.endpoint.tariff != listed_tariff(model, tier):
-            return None
-        each = cost_of(self.use.each, listed_tariff(model, "flex"))
+        each = cost_of(self.use.each, (self.endpoint.tiers or {}).get("flex"))
         return each and each * self.calls
 
 

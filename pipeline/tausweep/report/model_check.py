@@ -99,7 +99,7 @@ def _verdict(check: JobCheck) -> str:
 
 
 def _cost(check: JobCheck) -> str:
-    calls = counted(check.calls, "answered call")
+    calls = counted(check.calls, "call")
     if check.cost_usd is not None:
         return f"Cost: {dollars(check.cost_usd)}, for {calls}."
     unknown = ", ".join(sorted({model.model for model in check.models if model.cost_usd is None}))

@@ -4,13 +4,19 @@ import contextlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 
-from tausweep.episode.faults import EpisodeFault, Reason
+from tausweep.episode.faults import EpisodeFault
 from tausweep.episode.interfaces import Models
 from tausweep.episode.markup import has_reasoning_markup, split_reasoning
 from tausweep.episode.records import CallRecord
 from tausweep.episode.transcript import Json, Message, Role
 from tausweep.models.calls import EpisodeCalls
-from tausweep.operations.check.problems import ABOUT_TOOLS, describe_fault, is_unusable, problem
+from tausweep.operations.check.problems import (
+    ABOUT_TOOLS,
+    describe_fault,
+    is_refusal,
+    is_unusable,
+    problem,
+)
 from tausweep.operations.check.targets import SPEAKERS, Target
 from tausweep.report.model_check import ModelCheck
 
@@ -65,7 +71,7 @@ class Probe(Models):
         if call.finish_reason == "length":
             after = f", after {call.output_tokens:,} tokens" if call.output_tokens else ""
             self.note("cut_off", f"A reply was cut off at the token limit{after}.")
-        if call.input_tokens is None:
+        if call.input_tokens is None and not call.rejected:
             detail = (
                 "A reply has no usable token counts. Its cost is unknown, no budget can be kept, "
                 "and a prompt that the server cuts would go unseen."
@@ -85,10 +91,8 @@ class Probe(Models):
             if self.calls.state.halt:
                 raise
             kind, detail = describe_fault(fault, self.target.endpoint, what)
-            # An error in a chat template comes as a server's error, and so looks like an outage.
-            refused = fault.reason is Reason.REJECTED or "HTTP 500" in fault.detail
             if not (is_unusable(fault) and self.has("cut_off")):
-                self.note(refusal if refusal and refused else kind, detail)
+                self.note(refusal if refusal and is_refusal(fault) else kind, detail)
             raise NoAnswer from None
 
     def note(self, kind: str, detail: str, fatal: bool = True) -> None:

@@ -39,6 +39,11 @@ _FIXES = {
         "that the model really read."
     ),
     "prompt_cut": "Give the server a longer context.",
+    "prompt_refused": (
+        "It answers a short question, so its settings are sound. See what the server names. An "
+        "agent's episodes may open with the benchmark's greeting, which the server must take as an "
+        "assistant's turn that no model wrote."
+    ),
     "tools_refused": (
         "Switch tool calling on at the server (vLLM: --enable-auto-tool-choice with "
         "--tool-call-parser; llama.cpp: --jinja), or change the setting that it names."
@@ -93,3 +98,8 @@ def describe_fault(fault: EpisodeFault, endpoint: Endpoint, sent: str) -> tuple[
 def is_unusable(fault: EpisodeFault) -> bool:
     """Say whether replies came and were of no use, as against no reply coming."""
     return fault.reason.startswith("unusable_")
+
+
+def is_refusal(fault: EpisodeFault) -> bool:
+    """Say whether the request itself may be at fault. A chat template's error has status 500."""
+    return fault.reason is Reason.REJECTED or "HTTP 500" in fault.detail

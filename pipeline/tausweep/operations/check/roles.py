@@ -9,11 +9,12 @@ from tausweep.episode.faults import EpisodeFault
 from tausweep.episode.judge import ask_judge
 from tausweep.episode.reviewer import ask_reviewer
 from tausweep.episode.transcript import Json, Message, Role
+from tausweep.models.endpoint import tier_asked
 from tausweep.operations.check import prompts
 from tausweep.operations.check.probe import TOKENS_A_WORD, NoAnswer, Probe
-from tausweep.operations.check.problems import is_unusable
+from tausweep.operations.check.problems import is_refusal, is_unusable
 from tausweep.operations.check.speakers import SpeakerCheck
-from tausweep.operations.check.targets import SPEAKERS
+from tausweep.operations.check.targets import SPEAKERS, Sample
 from tausweep.operations.usage import TRANSCRIPT
 
 FIRST_ANSWER = 60.0  # seconds in which a short question must be answered, over all its tries
@@ -34,7 +35,8 @@ async def check_role(probe: Probe) -> None:
                 await SpeakerCheck(probe, role).run()
             else:
                 await _check_grader(probe, role)
-    if probe.calls.records and not probe.has("no_usage", "wrong_usage"):
+    counted = any(call.input_tokens for call in probe.calls.records)
+    if counted and not probe.has("no_usage", "wrong_usage"):
         probe.show("reports usage")
 
 
@@ -42,7 +44,7 @@ async def check_role(probe: Probe) -> None:
 def _first_call(probe: Probe, what: str) -> Iterator[None]:
     """Give up soon on a server that never answers, unless the job expects slow replies."""
     state, timeouts = probe.calls.state, probe.calls.gateway.settings.timeouts
-    flex = probe.target.endpoint.params.get("service_tier") == "flex"
+    flex = tier_asked(probe.target.endpoint.params) == "flex"
     if "call" not in timeouts.model_fields_set and not flex:
         state.time_left = FIRST_ANSWER
     with probe.sending(what):
@@ -52,13 +54,32 @@ def _first_call(probe: Probe, what: str) -> Iterator[None]:
 
 
 async def _ask_short_question(probe: Probe, role: Role) -> None:
-    """Ask it twice, the second time after some filler, to see how the server counts tokens."""
+    """Ask it twice, the second time after some filler, to see how the server counts tokens.
+
+    A role that has tools is offered one, since a request without any may go to another API.
+    """
+    hardest = next(iter(probe.target.samples), Sample(""))
+    tools, choice = ([prompts.TOOL], hardest.tool_choice) if hardest.tools else ([], None)
     with _first_call(probe, "a short question"):
-        await probe.complete(role, prompts.short_request())
+        try:
+            await probe.complete(role, prompts.short_request(), tools, choice)
+        except EpisodeFault as fault:
+            if not (tools and is_refusal(fault) and await _answers_without_tools(probe, role)):
+                raise
+            with probe.sending("a request with a tool, though it answers without", "tools_refused"):
+                raise
     probe.bare_tokens, sample = probe.input_tokens, prompts.filler(SAMPLE)
     with probe.sending("a slightly longer question"):
-        await probe.complete(role, prompts.short_request(sample))
+        await probe.complete(role, prompts.short_request(sample), tools, choice)
     probe.calibrate(sample)
+
+
+async def _answers_without_tools(probe: Probe, role: Role) -> bool:
+    try:
+        await probe.complete(role, prompts.short_request())
+    except EpisodeFault:
+        return False
+    return True
 
 
 @contextlib.contextmanager

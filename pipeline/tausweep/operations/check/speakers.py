@@ -36,7 +36,7 @@ class SpeakerCheck:
                 await self._say(self._short_view(), prompts.SAY_HELLO)
             self.with_tools = probe.input_tokens
         view = self._real_view()
-        with probe.sending("the job's prompt"):
+        with probe.sending("the job's prompt", "prompt_refused"):
             reply = await self._say(view, self._request())
         self.with_prompt = probe.input_tokens
         probe.check_length("the job's prompt", self.prompt, self.with_tools, TOKENS_A_WORD)
@@ -49,7 +49,7 @@ class SpeakerCheck:
         else:
             await self._send_long_prompt()
         for sample in self.others:
-            with probe.sending("the prompt and tools of another domain"):
+            with probe.sending("the prompt and tools of another domain", "prompt_refused"):
                 await self._say(_view_of(sample), prompts.SAY_HELLO)
         probe.show_length()
 
@@ -89,7 +89,7 @@ class SpeakerCheck:
         """Say whether the tools reach the model, or None if the server's counts cannot tell."""
         if self.bare is None or self.with_tools is None or self.probe.has("wrong_usage"):
             return None
-        return self.with_tools - self.bare >= TOKENS_A_TOOL * len(self.tools)
+        return self.with_tools - self.bare >= TOKENS_A_TOOL * len(self.sample.tools)
 
     def _is_sound(self, reply: Message) -> bool:
         calls = reply.tool_calls

@@ -13,7 +13,8 @@ from tausweep.models.endpoint import Endpoint
 from tausweep.runtime.plan import Plan, PlannedCell
 
 SPEAKERS = ("agent", "user")
-_SETTING_FACTORS = ("benchmark", "mode", "agent", "reasoning")  # those that change an endpoint
+# The factors whose levels can give one of the job's models other settings.
+_SETTING_FACTORS = ("benchmark", "domain", "mode", "agent", "reasoning")
 
 
 class Sample(NamedTuple):
