@@ -1,5 +1,6 @@
 """Asks a model who erred in a finished episode. Its labels never change a reward."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +9,8 @@ from typing import Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from tausweep.episode.interfaces import Models
-from tausweep.episode.judge import unfenced
 from tausweep.episode.transcript import Json, Message, storable
+from tausweep.episode.unwrap import json_values
 
 INSTRUCTIONS = """\
 You review one episode of a customer-service benchmark. An agent serves a customer under a policy,
@@ -65,10 +66,11 @@ class ReviewLabels:
 
 
 def _read(reply: Message) -> _Review | None:
-    try:
-        return _Review.model_validate_json(unfenced(reply.content or ""))
-    except ValidationError:
-        return None
+    """Return the last review in a reply, since any before it is a draft."""
+    for value in reversed(list(json_values(reply.content or ""))):
+        with contextlib.suppress(ValidationError):
+            return _Review.model_validate_json(json.dumps(value))
+    return None
 
 
 async def ask_reviewer(models: Models, case: Json, messages: Sequence[Message]) -> ReviewLabels:
