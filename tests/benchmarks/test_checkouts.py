@@ -10,7 +10,7 @@ import pytest
 import tausweep
 from tausweep.benchmarks.catalog import read_catalog
 from tausweep.job.load import validate_job
-from tests.support.provider import calls, script
+from tests.support.provider import calls, completion, script
 from tests.support.shared import FIXTURE, source
 from tests.support.sweeps import command, standin_job, sweep, write_job
 
@@ -188,7 +188,9 @@ def test_two_payments_in_the_other_order_fail_as_upstream_and_are_flagged(provid
     )
     [action] = task.actions
     turned = action.arguments | {"payment_methods": action.arguments["payment_methods"][::-1]}
-    provider.models["agent"] = script(calls(("1", action.name, turned)), "Booked.", start=1)
+    replies = calls(("1", action.name, turned)), "Booked."
+    usage = {"prompt_tokens": 5000, "completion_tokens": 100}  # enough for airline's prompt
+    provider.models["agent"] = script(*(completion(reply, usage) for reply in replies), start=1)
     run = sweep(provider.job(benchmarks={"b": airline["b"] | {"task_ids": [task.id]}}))
     row = run.episodes.collect().row(0, named=True)
     [difference] = row["checks"][0]["differences"]

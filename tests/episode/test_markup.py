@@ -24,6 +24,7 @@ ORDINARY = [
     "I ran `check_signal()` and it shows two bars.",
     "I used find_order (our lookup) with id=7.",
     'Your details: {"name": "Ada Lovelace", "id": "7"}',
+    '{"action": "find_order", "question": "Shall I go ahead?"}',
     "Please run:\nreboot_phone(force=True)",
     "My reasoning: the <b>function</b> keys call <tool used> for nothing.",
     "订单已取消。",

@@ -143,7 +143,7 @@ for folder in ("old", "new"):
 # What a later release would edit to gain a factor, a column, a nested field and a table.
 GAINS = [
     ("job/cells.py", "    reasoning: str\n", '    reasoning: str\n    channel: str = "text"\n'),
-    ("store/schema.py", '("flags", ', '("turns", pa.int64()), ("flags", '),
+    ("store/schema.py", '("checks", ', '("turns", pa.int64()), ("checks", '),
     ("store/schema.py", '("call", pa.int64()),', '("call", pa.int64()), ("audio", _TEXT),'),
     ("episode/transcript.py", "    call: int", "    audio: str | None = None\n    call: int"),
     ("store/schema.py", "PARTED = {", 'PARTED = {"ticks": pa.schema(_TRIAL), '),

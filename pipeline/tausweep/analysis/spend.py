@@ -6,6 +6,7 @@ import polars as pl
 
 from tausweep.analysis.outcomes import RUN, By, name_list, named_runs
 from tausweep.analysis.prices import Prices, read_prices, repriced, warn_of_unmatched
+from tausweep.analysis.provider_cache import cached_share
 from tausweep.errors import InputError, suggest
 from tausweep.job.cells import FACTORS
 from tausweep.models.prices import Usage
@@ -19,9 +20,10 @@ def spend(
 ) -> pl.DataFrame:
     """Return the cost of the calls that runs paid for, abandoned attempts and reviews included.
 
-    The columns are *by, cost_usd, calls, unpriced_calls, and each kind of token. `cost_usd` is the
-    sum over the priced calls, and null if there is none. `by` takes `model`, `role`, `date` (UTC),
-    `run`, a factor, `tag` for all of a run's tags, and `tag:NAME` or NAME for one.
+    The columns are *by, cost_usd, calls, unpriced_calls, each kind of token, and cached_share: the
+    share of input that was read from the provider's cache, or null if that is unknown. `cost_usd`
+    is the sum over the priced calls, and null if there is none. `by` takes `model`, `role`, `date`
+    (UTC), `run`, a factor, `tag` for all of a run's tags, and `tag:NAME` or NAME for one.
 
     Calls are at the prices of their day, unless `prices` names their model: a mapping, or a YAML
     file of one, from a name or a glob to a job's `price`.
@@ -58,6 +60,7 @@ def spend(
             pl.len().cast(pl.Int64).alias("calls"),
             cost.null_count().cast(pl.Int64).alias("unpriced_calls"),
             pl.col(Usage._fields).sum(),
+            cached_share().alias("cached_share"),
         )
         .with_columns(pl.when(pl.col("unpriced_calls") < pl.col("calls")).then(cost))
         .sort("_all", *groups, nulls_last=True)

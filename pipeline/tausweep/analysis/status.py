@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from tausweep.analysis.symptoms import FlagRate, flag_rates
 from tausweep.store.lock import is_held
 from tausweep.store.manifest import read_manifest
 from tausweep.store.run import Run, reader_of
@@ -28,19 +29,21 @@ class Status:
     spend_usd: float | None  # of the priced calls; None if there are calls, and none is priced
     spend_by_role: dict[str, float | None]
     standins: list[str]
+    flags: list[FlagRate]  # the signs of a broken set-up
 
 
 def status_of(run: Run) -> Status:
     manifest = read_manifest(run.path)
     planned, graded = counts = reader_of(run).count_trials()
-    failed = (
-        run.failures.select(*TRIAL_KEY, "started_at", "reason", "detail")
-        .join(reader_of(run).table("plan"), CELL_TASK)
+    last_attempts = (
+        run.failures.join(reader_of(run).table("plan"), CELL_TASK)
         .filter(pl.col("trial") < pl.col("trials"))
         .join(run.episodes.select(TRIAL_KEY), TRIAL_KEY, how="anti")
         .sort("started_at")
         .unique(TRIAL_KEY, keep="last", maintain_order=True)
-        .group_by("reason")
+    )
+    failed = (
+        last_attempts.group_by("reason")
         .agg(pl.len(), pl.col("detail").last())
         .sort("len", "reason", descending=[True, False])
         .collect()
@@ -68,4 +71,5 @@ def status_of(run: Run) -> Status:
         spend_usd=spend.select(priced).item() if spend.height else 0.0,
         spend_by_role=dict(spend.select("role", "cost_usd").iter_rows()),
         standins=manifest.standins,
+        flags=flag_rates(run, last_attempts),
     )

@@ -60,9 +60,10 @@ def costs(
     """Show what runs paid, at the prices of the day or at new ones."""
     from tausweep.analysis.costs import costs as costs_by
     from tausweep.analysis.outcomes import cell_factors, count_outcomes
+    from tausweep.analysis.provider_cache import cache_shares
     from tausweep.analysis.spend import spend
     from tausweep.report.console import print_lines
-    from tausweep.report.tables import costs_table, spend_table
+    from tausweep.report.tables import costs_table, provider_cache_table, spend_table
     from tausweep.report.terminal import show_table
     from tausweep.report.wording import standin_note
     from tausweep.store.run import load, reader_of
@@ -82,10 +83,14 @@ def costs(
             if (origin := reader_of(run).manifest.origin) != "run"
         ]
     notes += standin_note(name for run in runs for name in run.standins)
+    shares = cache_shares(runs)
     if as_json:
-        options.print_json({"costs" if per_trial else "spend": frame.to_dicts(), "notes": notes})
+        amounts = {"costs" if per_trial else "spend": frame.to_dicts()}
+        options.print_json(amounts | {"provider_cache": shares.to_dicts(), "notes": notes})
     else:
         show_table(table)
+        if (cache := provider_cache_table(shares)).rows:
+            show_table(cache)
         print_lines(notes)
 
 

@@ -1,21 +1,18 @@
 """Grades a finished episode. The reward is 1 if every check in the task's basis passes."""
 
 import json
-import re
 from collections.abc import Sequence
 
+from tausweep.episode.departures import hang_up_flags
 from tausweep.episode.interfaces import Environment
 from tausweep.episode.judge import ask_judge
 from tausweep.episode.records import Check, Ending, EpisodeResult, Flag
 from tausweep.episode.runner import Episode
-from tausweep.episode.task import STOP, Action, Rules, Task
+from tausweep.episode.task import Action, Rules, Task
 from tausweep.episode.transcript import Message
 from tausweep.episode.writes import check_writes
 
 GRADED_ENDINGS = (Ending.USER_STOP.value, Ending.AGENT_STOP.value)  # any other ending scores 0
-_CONSENT = re.compile(r"\b(yes|confirm|confirmed|go ahead|proceed|please do)\b", re.I)
-_REQUEST = re.compile(r"\?|\bplease\b", re.I)
-_CLOSING = re.compile(r"anything else|further|goodbye|have a \w+ (day|trip)|transferred", re.I)
 
 
 async def grade(
@@ -61,20 +58,6 @@ def score(
     if differences and all(difference.order_only for difference in differences):
         flags.insert(0, Flag.ORDER_ONLY)
     return EpisodeResult(ending, float(passed), checks, flags)
-
-
-def hang_up_flags(
-    messages: Sequence[Message], stop_words: Sequence[str], passed: bool
-) -> list[str]:
-    """Return flags for a customer who left before the agent could act, by English keywords."""
-    if len(messages) < 2 or messages[-1].role != "user":
-        return []
-    question, answer = messages[-2].content or "", messages[-1].content or ""
-    agreed = ("?" in question or _CONSENT.search(question)) and _CONSENT.search(answer)
-    if agreed and any(word in answer for word in stop_words):
-        return [Flag.CONFIRMED_AND_HUNG_UP]
-    waiting = _REQUEST.search(question) and not _CLOSING.search(question)
-    return [Flag.LEFT_UNANSWERED] if waiting and answer.strip() == STOP and not passed else []
 
 
 def _check_actions(actions: Sequence[Action], messages: Sequence[Message]) -> list[Check]:

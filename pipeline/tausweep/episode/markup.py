@@ -19,6 +19,7 @@ _CLOSING_TOKEN = (
     r"|<\|(?:END_THINKING|inner_suffix|end_of_thought)\|>|<\|close\|>think<\|sep\|>"
 )
 _OPENS, _CLOSES = re.compile(_OPENING_TOKEN), re.compile(_CLOSING_TOKEN)
+_BRACKETED_WORD = re.compile(r"\[/?\w{4,12}\]")
 _AROUND_SPEECH = re.compile(
     r"<\|(?:(?:START|END)_(?:RESPONSE|TEXT)|(?:begin|end)_of_solution)\|>"
     r"|<\|(?:open|close)\|>(?:response|message)<\|sep\|>"
@@ -65,6 +66,10 @@ _NAMED_BEFORE_ARGUMENTS = re.compile(
     r"|\{\w{1,80}:)",
     re.MULTILINE,
 )
+_ARGUMENTS_IN_JSON = re.compile(
+    r"""["'](?:arguments|parameters|args|params|(?:\w{1,8}_)?input)["']:"""
+)
+_ARGUMENTS_OPEN = re.compile(r"""\((?:\s{0,20}(?:["'{)]|\w{1,80} ?=))""")
 _ONLY_A_CALL = re.compile(rf"(?:```\w{{0,12}}\s|`)?{_NAME}\(\)\s?`{{0,3}}")
 _OPENS_WITH_A_CALL = re.compile(
     r'(?:```\w{0,12})?[\s\[]{0,20}\{\s{0,20}"name": ?"[\w.-]{1,80}",\s{0,20}'
@@ -79,7 +84,7 @@ def split_reasoning(text: str) -> tuple[str, str | None]:
     Only what is surely reasoning is taken out. A reply that opens a block and ends before the block
     closes is all reasoning.
     """
-    if "<" in text or "[" in text or "◁" in text:
+    if _may_be_marked_up(text):
         for split in (_split_think, _split_channels, _split_tokens, _split_tags):
             if parts := split(text):
                 return parts
@@ -88,6 +93,11 @@ def split_reasoning(text: str) -> tuple[str, str | None]:
             if (start := opening.match(text)) and (end := closing.search(text)):
                 return text[end.end() :], text[start.end() : end.start()]
     return text, None
+
+
+def _may_be_marked_up(text: str) -> bool:
+    """Rule out most ordinary text, far more quickly than the full patterns could."""
+    return "<" in text or "◁" in text or ("[" in text and bool(_BRACKETED_WORD.search(text)))
 
 
 def _split_think(text: str) -> tuple[str, str] | None:
@@ -126,7 +136,9 @@ def _split_tokens(text: str) -> tuple[str, str] | None:
 
 
 def _split_tags(text: str) -> tuple[str, str] | None:
-    speech, thoughts, place = [], [], 0
+    speech: list[str] = []
+    thoughts: list[str] = []
+    place = 0
     while opening := _TAG_AT_LINE_START.search(text, place):
         before, closing = text[place : opening.start()], f"</{opening[1]}>"
         end = text.find(closing, opening.end())
@@ -146,7 +158,7 @@ def _is_json(text: str) -> bool:
 
 def has_reasoning_markup(text: str) -> bool:
     """Say whether a text holds any model family's markers for reasoning, paired or not."""
-    if ("<" in text or "[" in text or "◁" in text) and _REASONING_MARKUP.search(text):
+    if _may_be_marked_up(text) and _REASONING_MARKUP.search(text):
         return True
     return "assistantfinal" in text or bool(_REASONING_AT_START.match(text))
 
@@ -157,20 +169,22 @@ def has_tool_call_text(text: str, tool_names: Collection[str]) -> bool:
     A family's own markers count whatever they name. Bare JSON and Python count if they call one of
     `tool_names`, which are the speaker's tools. A sentence that only mentions a tool is not a call.
     """
-    if ("<" in text or "[" in text) and _CALL_MARKUP.search(text):
+    if _may_be_marked_up(text) and _CALL_MARKUP.search(text):
         return True
     if ("=" in text or "`" in text or "[" in text) and any(w in text for w in _CALL_IN_WORDS):
         return True
-    if "{" in text and (
-        _OPENS_WITH_A_CALL.match(text.lstrip())
-        or any(name in tool_names for name in _NAMED_IN_JSON.findall(text))
-    ):
+    if "{" in text and _OPENS_WITH_A_CALL.match(text.lstrip()):
         return True
-    if "{" in text or "=" in text or "()" in text or '("' in text or "('" in text:
-        if (alone := _ONLY_A_CALL.fullmatch(text.strip())) and alone[1] in tool_names:
-            return True
-        return any(name in tool_names for name in _NAMED_BEFORE_ARGUMENTS.findall(text))
-    return False
+    if "{" not in text and not ("(" in text and _ARGUMENTS_OPEN.search(text)):
+        return False
+    if not any(name in text for name in tool_names):
+        return False
+    named = _NAMED_BEFORE_ARGUMENTS.findall(text)
+    if _ARGUMENTS_IN_JSON.search(text):
+        named += _NAMED_IN_JSON.findall(text)
+    if alone := _ONLY_A_CALL.fullmatch(text.strip()):
+        named.append(alone[1])
+    return any(name in tool_names for name in named)
 
 
 def has_control_tokens(name: str) -> bool:

@@ -11,6 +11,7 @@ T = TypeVar("T")
 CheckKind = Literal["database", "assertion", "communicate", "action", "judge"]
 
 STOP = "###STOP###"
+OUT_OF_SCOPE = "###OUT-OF-SCOPE###"
 DONE_TOOL = "done"
 THINK_TOOL = "think"
 
@@ -101,7 +102,7 @@ class Rules:
 
     max_steps: int = 200
     max_errors: int | None = 10
-    stop_words: tuple[str, ...] = (STOP, "###TRANSFER###", "###OUT-OF-SCOPE###")
+    stop_words: tuple[str, ...] = (STOP, "###TRANSFER###", OUT_OF_SCOPE)
     sends_seed: bool = True
     thinks: bool = False  # the job gave the agent a think tool, which the loop answers itself
     params: Mapping[str, Json] = field(

@@ -11,6 +11,8 @@ from tausweep.episode.faults import Blame, EpisodeFault, Reason
 from tausweep.episode.grading import GRADED_ENDINGS, score
 from tausweep.episode.judge import ask_judge
 from tausweep.episode.records import Check, EpisodeResult
+from tausweep.episode.symptoms import Examiner, stored_examiner, symptoms_among
+from tausweep.episode.verdicts import match_verdicts
 from tausweep.errors import InputError
 from tausweep.job.cells import TrialKey
 from tausweep.job.schema import Model
@@ -73,6 +75,7 @@ class JudgeWork(Work):
 
     episode: EpisodeRecord
     found: Rechecked
+    examiner: Examiner
 
     def call_state(self, context: None, seconds: float) -> CallState:
         return CallState(self.id, str(self.id), seconds, self.found.task)
@@ -84,17 +87,24 @@ class JudgeWork(Work):
         _, *by_role = vars(costs).values()
         costs.cost_usd = None if None in by_role else sum(by_role)
         calls = [call for call in was.calls if call.role != "judge"] + new
-        return Output(_regraded(replace(was, calls=calls, costs=costs), found, verdicts))
+        judged = replace(was, calls=calls, costs=costs)
+        return Output(_regraded(judged, found, verdicts, self.examiner))
 
     def failure(self, fault: EpisodeFault, attempt: Attempt | None) -> FailureRecord:
-        return self.episode.failed(fault.reason, fault.blame, fault.detail)
+        flags = self.examiner.flags([], attempt.calls.records if attempt else [])
+        return self.episode.failed(fault.reason, fault.blame, fault.detail, flags)
 
 
-def _regraded(episode: EpisodeRecord, found: Rechecked, verdicts: list[Check]) -> EpisodeRecord:
+def _regraded(
+    episode: EpisodeRecord, found: Rechecked, verdicts: list[Check], examiner: Examiner
+) -> EpisodeRecord:
     result = EpisodeResult(ending := episode.result.ending, 0.0)
     if ending in GRADED_ENDINGS:
         result = score(found.task, found.rules, episode.messages, ending, found.checks + verdicts)
-    result.flags += found.flags
+    # The run knew what its requests held, and so saw more of the agent and the simulator.
+    seen = {s.flag for s in symptoms_among(episode.result.flags or []) if s.role != "judge"}
+    symptoms = seen.union(examiner.flags(episode.messages, episode.calls, ending))
+    result.flags += [*sorted(symptoms), *found.flags]
     episode.imported.get("simulation", {}).pop("reward_info", None)
     return replace(episode, result=result, attributes=dict(found.task.attributes))
 
@@ -194,15 +204,18 @@ class Regrader:
             detail = f"the source has no task {episode.key.task_id}"
             return episode.failed(Reason.NO_SUCH_TASK, Blame.HARNESS, detail)
         self._note_task_and_prompts(episode, found)
+        settings = self.selection.settings(episode)
+        examiner = stored_examiner(found.task, settings, found.rules.stop_words)
         if not found.judge_request:
-            return _regraded(episode, found, [])
+            return _regraded(episode, found, [], examiner)
         if self.judge:
-            return JudgeWork(0, episode.key, episode, found)
-        kept = [check for check in episode.result.checks if check.kind == "judge"]
-        if len(kept) < len(found.task.judged) or not found.same_assertions:
+            return JudgeWork(0, episode.key, episode, found, examiner)
+        stored = [check for check in episode.result.checks if check.kind == "judge"]
+        kept = match_verdicts(stored, found.task.judged)
+        if kept is None or not found.same_assertions:
             detail = "no stored verdict fits its assertions: give --judge"
             return episode.failed(Reason.NO_JUDGE, Blame.JUDGE, detail)
-        return _regraded(episode, found, kept)
+        return _regraded(episode, found, kept, examiner)
 
     def _note_task_and_prompts(self, episode: EpisodeRecord, found: Rechecked) -> None:
         if self.fresh:

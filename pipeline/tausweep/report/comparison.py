@@ -8,11 +8,12 @@ from tausweep.analysis.comparable import differences_between
 from tausweep.analysis.contrasts import contrast, count_for_contrast, with_gate
 from tausweep.analysis.intervals import Scope
 from tausweep.analysis.outcomes import RUN, named_runs
+from tausweep.analysis.status import status_of
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.job.modes import NO_USER
 from tausweep.report.tables import Table, effects_table
-from tausweep.report.wording import scope_note, standin_note
+from tausweep.report.wording import flag_cautions, scope_note, standin_note
 from tausweep.store.paths import run_folder
 from tausweep.store.run import Run
 
@@ -41,6 +42,7 @@ class Comparison:
         self.missing = int((counts["_planned"] - counts["_n"]).sum())
         self.cautions = standin_note(name for run in runs for name in run.standins)
         self.cautions += differences_between(named)
+        self.cautions += flag_cautions({name: status_of(run) for name, run in named.items()})
         if self.missing:
             self.cautions.append(f"Incomplete: {self.missing:,} trials are missing, and left out.")
         table = contrast(counts, factor, baseline, k, by, scope)

@@ -12,8 +12,10 @@ from tausweep.report.study import Study
 from tausweep.report.wording import (
     counted,
     dollars,
+    flag_cautions,
     format_interval,
     format_variance,
+    is_stray,
     percent,
     points,
     standin_note,
@@ -36,12 +38,17 @@ def cautions(study: Study) -> list[str]:
         )
     if study.trivial_tasks_left_out is not None:
         lines.append(f"Left out: {study.trivial_tasks_left_out:,} tasks that doing nothing passes.")
+    lines += flag_cautions(dict(zip(study.runs, study.statuses, strict=True)))
     return lines + study.differences
 
 
 def run_notes(study: Study) -> list[str]:
     """Return each run's status, and how often each simulator hung up too early."""
-    statuses = [replace(status, standins=[]) for status in study.statuses]  # a caution names them
+    # The cautions name the stand-ins and the common flags.
+    statuses = [
+        replace(status, standins=[], flags=list(filter(is_stray, status.flags)))
+        for status in study.statuses
+    ]
     notes = [line for status in statuses for line in status_lines(status)]
     hang_up_flags = study.confirmed_and_hung_up
     if hang_up_flags["share"].sum():

@@ -15,6 +15,7 @@ def tables_of(study: Study) -> dict[str, Table]:
     pass_at_k = study.pass_at_k.filter((study.pass_at_k["k"] > 1).any())
     by_part = {
         "pass_k": tables.curve_table(headline(study), study.pass_k, study.costs),
+        "without_spoiled": tables.spoiled_table(study.without_spoiled),
         "overall": tables.curve_table("Overall pass^k, over the domains", study.overall),
         "pass_at_k": tables.curve_table("pass@k: at least one of k trials succeeds", pass_at_k),
         "effects": tables.effects_table("Main effects on pass^1", study.effects),
@@ -25,6 +26,7 @@ def tables_of(study: Study) -> dict[str, Table]:
         "failure_split": tables.split_table(study.failure_split),
         "variance": tables.variance_table(study.variance),
         "costs": tables.costs_table(study.costs),
+        "provider_cache": tables.provider_cache_table(study.provider_cache),
         "frontier": tables.frontier_table(study.frontier),
         "failure_causes": tables.causes_table(study.failure_causes),
         "flaky_tasks": tables.tasks_table("Flaky tasks", study.flaky_tasks),

@@ -15,6 +15,8 @@ from tausweep.analysis.labels import label_rates
 from tausweep.analysis.modes import split_of
 from tausweep.analysis.outcomes import RUN, varying
 from tausweep.analysis.pairing import without_user
+from tausweep.analysis.provider_cache import cache_shares
+from tausweep.analysis.spoiled import scores_without_spoiled
 from tausweep.analysis.status import status_of
 from tausweep.analysis.variance import variance_of
 from tausweep.episode.records import Flag
@@ -99,6 +101,10 @@ class Study:
     @cached_property
     def pass_at_k(self) -> pl.DataFrame:
         return passk.pass_at_k_curve(self.counts, self.by, self.scope, thin=True)
+
+    @cached_property
+    def without_spoiled(self) -> pl.DataFrame:
+        return scores_without_spoiled(list(self.runs.values()), self.counts, self.by, self.scope)
 
     def curve_by(self, factor: str) -> pl.DataFrame:
         """Return a pass^k curve for each level of a factor, in default mode unless it is `mode`."""
@@ -186,6 +192,10 @@ class Study:
         return costs.summarise_costs(self._cost_sums, self.by)
 
     @cached_property
+    def provider_cache(self) -> pl.DataFrame:
+        return cache_shares(list(self.runs.values()))
+
+    @cached_property
     def agent_costs(self) -> pl.DataFrame:
         return costs.summarise_costs(self._default_mode(self._cost_sums), ["agent"])
 
@@ -253,6 +263,7 @@ class Study:
 _JSON_PARTS = (
     "pass_k",
     "pass_at_k",
+    "without_spoiled",
     "overall",
     "effects",
     "effects_within_agents",
@@ -260,6 +271,7 @@ _JSON_PARTS = (
     "rank_agreement",
     "failure_split",
     "costs",
+    "provider_cache",
     "frontier",
     "failure_causes",
     "flaky_tasks",

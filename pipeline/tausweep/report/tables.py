@@ -128,6 +128,30 @@ def _point(point: Json | None, name: str, stacked: bool) -> str:
     return "\n".join(lines)
 
 
+def spoiled_table(scores: pl.DataFrame) -> Table:
+    """Return pass^1 with and without the episodes that a simulator spoiled."""
+
+    def without(row: Json) -> str:
+        if row["unspoiled_estimate"] is None:
+            return "no episode is left"
+        return with_interval(row, "unspoiled_estimate", percent, "unspoiled_")
+
+    columns = {
+        "spoiled": _fraction("spoiled", "graded"),
+        "with them": lambda row: with_interval(row, "estimate", percent),
+        "without them": without,
+        "tasks left": lambda row: f"{row['unspoiled_tasks'] or 0:,} of {row['tasks']:,}",
+    }
+    note = (
+        "An episode is spoiled if its simulator has a flag, or agreed to something and hung up. "
+        "The benchmark's score is the one with them. They are no random sample, and an agent can "
+        "provoke them."
+    )
+    title = "pass^1 with and without the episodes that a simulator spoiled"
+    first = scores.filter(k=1) if scores.width else scores
+    return tabulate(title, first, groups_of(scores, "k"), columns, note)
+
+
 def effects_table(title: str, effects: pl.DataFrame) -> Table:
     columns = {
         "difference": lambda row: points(row["difference"]),
@@ -228,6 +252,19 @@ def spend_table(spend: pl.DataFrame) -> Table:
     table = tabulate("Spend", spend, groups_of(spend, "cost_usd"), columns)
     table.notes.append(f"In all: {total} on {calls:,} calls.{unpriced_note(unpriced)}")
     return table
+
+
+def provider_cache_table(shares: pl.DataFrame) -> Table:
+    """Return each model's share of cached input, or no row if no model's share is known."""
+    columns = {
+        "calls": column("calls"),
+        "input tokens": column("input_tokens"),
+        "cached": column("cached_share", percent, "unknown"),
+    }
+    shown = shares if shares["cached_share"].count() else shares.clear()
+    title, note = "Input read from the provider's cache", "0% may mean that a server does not say."
+    notes = [note] if (shares["cached_share"] == 0).any() else []
+    return tabulate(title, shown, ["model", "role"], columns, *notes)
 
 
 def frontier_table(frontier: pl.DataFrame) -> Table:

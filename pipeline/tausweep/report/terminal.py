@@ -4,7 +4,7 @@ from tausweep.report.console import print_lines, print_table, terminal_width
 from tausweep.report.findings import cautions, findings, run_notes
 from tausweep.report.sections import headline, tables_of
 from tausweep.report.study import Study
-from tausweep.report.tables import Table, curve_table, shown_ks
+from tausweep.report.tables import Table, curve_table, shown_ks, spoiled_table
 
 # The terminal shows this many rows of each table but the first. The page and the JSON have more.
 _MAX_ROWS = {"variance": 10, "flaky_tasks": 5, "tasks_never_passed": 10, "against": None}
@@ -24,6 +24,8 @@ def show_table(table: Table, max_rows: int | None = None) -> None:
 def print_study(study: Study, in_full: bool) -> None:
     if not study.pass_k.is_empty():
         show_table(_fitted_curve(study))
+    if not in_full and not study.without_spoiled.is_empty():
+        show_table(spoiled_table(study.without_spoiled), _DEFAULT_MAX_ROWS)
     if in_full:
         for part, table in tables_of(study).items():
             if part not in ("pass_k", "pass_at_k"):

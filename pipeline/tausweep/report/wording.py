@@ -1,12 +1,16 @@
 """Formats numbers, labels and a run's status as text."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tausweep.analysis.intervals import SCOPES, Scope
 from tausweep.analysis.status import Status
+from tausweep.analysis.symptoms import FlagRate
+from tausweep.episode.advice import describe
+from tausweep.episode.symptoms import SYMPTOMS
 from tausweep.episode.transcript import Json
 
 MODEL_LABELLED = "These labels are model-labelled. No person has checked them."
+RARE = 0.01  # a flag on a smaller share of a model's episodes is a stray, and gets no advice
 
 
 def printable(text: str) -> str:
@@ -79,7 +83,36 @@ def status_lines(status: Status) -> list[str]:
     spend = f"Spend: {dollars(status.spend_usd)} on {status.calls:,} calls"
     partial = unpriced_note(status.unpriced_calls)
     lines.append(f"{spend} ({roles}).{partial}" if roles else f"{spend}.")
-    return lines + status.notes + standin_note(status.standins)
+    return lines + flag_lines(status.flags) + status.notes + standin_note(status.standins)
+
+
+def is_stray(rate: FlagRate) -> bool:
+    return rate.rate < RARE and not rate.missing
+
+
+def flag_lines(rates: Sequence[FlagRate]) -> list[str]:
+    """Return a sentence with the likely fix for each model's flag, and one line for the strays."""
+    lines = []
+    for rate in (rate for rate in rates if not is_stray(rate)):
+        what = describe(SYMPTOMS[rate.flag], rate.label, rate.model)
+        share = f"{rate.flagged:,} of {counted(rate.episodes, 'episode')} ({percent(rate.rate)}"
+        lost = f", {rate.missing:,} of them ungraded" if rate.missing else ""
+        lines.append(f"{what}, in {share}{lost}; flag {rate.flag}). {rate.fix}")
+    strays = [
+        f"{rate.flag} in {rate.flagged:,} of {rate.episodes:,} ({label(rate.label or rate.model)})"
+        for rate in rates
+        if is_stray(rate)
+    ]
+    return [*lines, f"Rare flags: {', '.join(strays)}."] if strays else lines
+
+
+def flag_cautions(statuses: Mapping[str, Status]) -> list[str]:
+    """Return the sentences on flags that are no strays, each with its run's name if need be."""
+    return [
+        f"In {name}: {line}" if len(statuses) > 1 else line
+        for name, status in statuses.items()
+        for line in flag_lines([rate for rate in status.flags if not is_stray(rate)])
+    ]
 
 
 def unpriced_note(calls: int) -> str:

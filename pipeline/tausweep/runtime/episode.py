@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from tausweep.benchmarks.protocol import Services
-from tausweep.episode.faults import EpisodeFault
+from tausweep.episode.faults import Blame, EpisodeFault
+from tausweep.episode.participant import ModelParticipant
 from tausweep.episode.runner import Episode
+from tausweep.episode.symptoms import Examiner, Side
 from tausweep.job.cells import Cell, TrialKey
 from tausweep.models.gateway import CallState
 from tausweep.runtime.context import WorkerContext
@@ -22,6 +24,7 @@ class EpisodeWork(Work):
 
     seed: int
     needs_setup: bool = False
+    _examiner: Examiner | None = field(default=None, init=False)  # set once it is being played
 
     @property
     def prerequisite(self) -> Work | None:
@@ -43,13 +46,14 @@ class EpisodeWork(Work):
         domain = context.domain(cell.labels)
         opener = functools.partial(domain.open, task, cell.labels.mode, services)
         participants = {role: make(role, calls) for role, make in cell.participants.items()}
+        episode = Episode(task, prompts, cell.rules, participants, calls, opener, attempt.messages)
+        self._examiner = _examiner_for(episode)
         async with contextlib.AsyncExitStack() as started:
             for participant in participants.values():
                 started.push_async_callback(participant.close)
                 await participant.start()
-            result = await cell.runner.play(
-                Episode(task, prompts, cell.rules, participants, calls, opener, attempt.messages)
-            )
+            result = await cell.runner.play(episode)
+        result.flags += self.flags(attempt, result.ending)
         record = EpisodeRecord(
             **vars(self._record(attempt)),
             result=result,
@@ -60,7 +64,15 @@ class EpisodeWork(Work):
         return Output(record, result.success, result.artifacts)
 
     def failure(self, fault: EpisodeFault, attempt: Attempt | None) -> FailureRecord:
-        return self._record(attempt).failed(fault.reason, fault.blame, fault.detail)
+        ending = fault.reason if fault.blame is Blame.SIMULATOR else None
+        flags = self.flags(attempt, ending) if attempt else []
+        return self._record(attempt).failed(fault.reason, fault.blame, fault.detail, flags)
+
+    def flags(self, attempt: Attempt, ending: str | None = None) -> list[str]:
+        """Return the flags for the signs of a broken set-up that an attempt has shown so far."""
+        if not self._examiner:
+            return []
+        return self._examiner.flags(attempt.messages, attempt.calls.records, ending)
 
     def _record(self, attempt: Attempt | None) -> AttemptRecord:
         if attempt is None:
@@ -74,6 +86,19 @@ class EpisodeWork(Work):
             calls=list(attempt.calls.records),
             costs=Costs.of(attempt.calls.records),
         )
+
+
+def _examiner_for(episode: Episode) -> Examiner:
+    prompts = episode.prompts
+    given = {
+        "agent": (prompts.agent_prompt, prompts.agent_tools),
+        "user": (prompts.user_prompt or "", prompts.user_tools),
+    }
+    sides = {
+        role: Side(*given[role], sent_all=isinstance(participant, ModelParticipant))
+        for role, participant in episode.participants.items()
+    }
+    return Examiner(sides, episode.rules.stop_words)
 
 
 class SetupWork(Work):

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from tausweep.episode.faults import EpisodeFault
 from tausweep.episode.records import CachedReplies
+from tausweep.episode.symptoms import Sign
+from tausweep.episode.transcript import Role
 from tausweep.models.permits import Grant, PermitBatch
 from tausweep.runtime.work import Work
 
@@ -41,6 +43,22 @@ class WorkSummary(NamedTuple):
     fault: EpisodeFault | None = None
 
 
+class Subject(NamedTuple):
+    """A model as the job uses it. The judge has no label, and a plug-in may have no model."""
+
+    role: Role
+    label: str | None
+    model: str | None
+
+
+@dataclass
+class Sightings:
+    """How many episodes of each model were looked at, and how many of them showed each sign."""
+
+    episodes: Counter[Subject] = field(default_factory=Counter)
+    signs: Counter[tuple[Subject, Sign]] = field(default_factory=Counter)
+
+
 @dataclass
 class WorkerUpdate:
     """What has happened in one worker since its last update."""
@@ -50,6 +68,7 @@ class WorkerUpdate:
     ended: list[WorkSummary] = field(default_factory=list)
     permits: PermitBatch = field(default_factory=PermitBatch)
     answered: Counter[int] = field(default_factory=Counter)  # calls, by endpoint
+    sightings: Sightings = field(default_factory=Sightings)
     retries: int = 0
     replayed: int = 0
     left_out: set[tuple[str, str]] = field(default_factory=set)  # endpoints' refused defaults

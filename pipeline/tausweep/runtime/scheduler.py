@@ -21,6 +21,7 @@ from tausweep.runtime.executor import Executor, WorkerHandle
 from tausweep.runtime.health import EndpointHealth
 from tausweep.runtime.messages import Assignment, WorkerUpdate, WorkSummary
 from tausweep.runtime.stats import RunStats
+from tausweep.runtime.watch import Alarm
 from tausweep.runtime.work import Work, Workload
 from tausweep.runtime.worker import LINGER
 from tausweep.store.manifest import Stop
@@ -60,6 +61,7 @@ class Scheduler:
         self.limiter = Limiter(workload.gateway.limits, workload.gateway.endpoints)
         self.health = EndpointHealth(workload.gateway.endpoints)
         self.bisector = CrashBisector()
+        self.alarm = Alarm()
         self.stops: list[Stop] = []
         self._halts: dict[int, EpisodeFault] = {}  # by group
         # By a prerequisite's id: the units that wait for it, and its replies once it has finished.
@@ -183,6 +185,7 @@ class Scheduler:
         for endpoint, name in sorted(update.left_out):
             self.on_left_out(endpoint, name)
         self.limiter.receive(worker.number, update.permits, time.monotonic())
+        self.alarm.receive(update.sightings)
         self.health.answered(update.answered)
         for summary in update.ended:
             self._end(worker.work.pop(summary.id), summary)

@@ -15,6 +15,7 @@ from tausweep.models.calls import EpisodeCalls
 from tausweep.models.gateway import Gateway
 from tausweep.models.permits import Permits
 from tausweep.runtime.messages import WorkerCommand, WorkerUpdate, WorkSummary
+from tausweep.runtime.watch import Lookout
 from tausweep.runtime.work import Attempt, Output, Work, Workload
 from tausweep.store.records import Costs, PaidCall, Record, batches_of
 
@@ -37,6 +38,7 @@ class WorkerLoop:
         self.prerequisites: dict[int, CachedReplies] = {}
         self.records: list[Record] = []
         self.update = WorkerUpdate()
+        self.lookout = Lookout(workload)
 
     async def start(self, source: str, root: Path | None) -> int:
         """Load a source, and return how many units the limit on open files allows at once."""
@@ -56,6 +58,7 @@ class WorkerLoop:
             attempt = Attempt(self._calls(work, cached), functools.partial(self._replaying, work))
             task = asyncio.create_task(self._run(work, attempt))
             self.running[task] = work, attempt
+            self.lookout.started(work, attempt)
             task.add_done_callback(self._finish)
         if not command.halts and not command.abandon:
             return
@@ -75,7 +78,7 @@ class WorkerLoop:
         self.urgent.clear()
         update, gateway, batches = self.update, self.gateway, batches_of(self.records)
         update.tables = {table: rows.serialize().to_pybytes() for table, rows in batches.items()}
-        update.permits = self.permits.take()
+        update.permits, update.sightings = self.permits.take(), self.lookout.take()
         update.answered, update.retries = gateway.answered, gateway.retries
         update.left_out = {(q.endpoint.key, name) for q in gateway.quirks for name in q.left_out}
         self.update, self.records = WorkerUpdate(), []
@@ -115,6 +118,7 @@ class WorkerLoop:
         calls, update = attempt.calls.records, self.update
         if output.record:
             self.records.append(output.record)
+        self.lookout.ended(work, output.record)
         update.artifacts += ((work.id, name, data) for name, data in output.artifacts.items())
         update.ended.append(WorkSummary(work.id, Costs.total(calls), output.success, fault))
         update.replayed += sum(bool(call.replayed) for call in calls)

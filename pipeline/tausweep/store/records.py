@@ -119,10 +119,12 @@ class AttemptRecord:
             **own,
         )
 
-    def failed(self, reason: Reason | str, blame: Blame | None, detail: str) -> "FailureRecord":
+    def failed(
+        self, reason: Reason | str, blame: Blame | None, detail: str, flags: Sequence[str] = ()
+    ) -> "FailureRecord":
         """Return the same attempt as one that ended without a grade."""
         shared = _columns_of(AttemptRecord, vars(self))
-        return FailureRecord(**shared, reason=reason, blame=blame, detail=detail)
+        return FailureRecord(**shared, reason=reason, blame=blame, detail=detail, flags=list(flags))
 
 
 @dataclass(kw_only=True)
@@ -174,13 +176,16 @@ class FailureRecord(AttemptRecord):
     reason: Reason | str  # an imported file has reasons of its own
     blame: Blame | None
     detail: str
+    flags: list[str] = field(default_factory=list)
 
     def row(self) -> Row:
-        return super().row() | {"reason": self.reason, "blame": self.blame, "detail": self.detail}
+        own = {"reason": self.reason, "blame": self.blame, "detail": self.detail}
+        return super().row() | own | {"flags": self.flags}
 
     @classmethod
     def from_row(cls, row: Row, **own: Any) -> Self:
-        return super().from_row(row, reason=row["reason"], blame=row["blame"], detail=row["detail"])
+        own = {name: row[name] for name in ("reason", "blame", "detail")}
+        return super().from_row(row, **own, flags=row["flags"] or [])
 
 
 @dataclass

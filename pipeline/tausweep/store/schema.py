@@ -81,7 +81,16 @@ EPISODES = pa.schema(
         *_ATTEMPT,
     ]
 )
-FAILURES = pa.schema([*_TRIAL, ("reason", _TEXT), ("detail", _TEXT), *_ATTEMPT, ("blame", _TEXT)])
+FAILURES = pa.schema(
+    [
+        *_TRIAL,
+        ("reason", _TEXT),
+        ("detail", _TEXT),
+        *_ATTEMPT,
+        ("blame", _TEXT),
+        ("flags", pa.list_(_TEXT)),
+    ]
+)
 SPEND = pa.schema([*_TRIAL, *_CHARGE])
 # A paid call with its reply: the rows of the cache and of the journal.
 REPLIES = pa.schema(

@@ -8,9 +8,17 @@ from typing import Any
 import pyarrow as pa
 
 from tausweep.benchmarks.tau2.tasks import CHECK_KINDS, read_message
-from tausweep.episode.grading import hang_up_flags
-from tausweep.episode.records import SUCCESS_TOLERANCE, CallRecord, Check, Ending, EpisodeResult
-from tausweep.episode.task import Rules, Task
+from tausweep.episode.departures import hang_up_flags
+from tausweep.episode.records import (
+    SUCCESS_TOLERANCE,
+    CallRecord,
+    CellSettings,
+    Check,
+    Ending,
+    EpisodeResult,
+)
+from tausweep.episode.symptoms import stored_examiner
+from tausweep.episode.task import STOP, Rules, Task
 from tausweep.episode.transcript import Json, Message, ToolCall, storable
 from tausweep.episode.writes import check_writes, named_like_a_write
 from tausweep.job.cells import TrialKey
@@ -38,7 +46,11 @@ def why_ungraded(simulation: Json) -> str | None:
 
 
 def read_attempt(
-    simulation: Json, key: TrialKey, imported: Json, task: Task | None
+    simulation: Json,
+    key: TrialKey,
+    imported: Json,
+    task: Task | None,
+    settings: CellSettings | None,
 ) -> EpisodeRecord | FailureRecord:
     """Read a simulation, without its prompts and settings. `imported` is added to that column."""
     original = is_original(simulation)
@@ -49,7 +61,7 @@ def read_attempt(
     for entry, message in zip(entries, messages, strict=True):
         message.content = message.content and storable(message.content)
         message.reasoning = _reasoning(entry)
-        if entry.get("usage") or entry.get("cost"):
+        if entry.get("usage") or entry.get("cost") or _finish_reason(entry) == "length":
             message.call = len(calls)
             calls.append(_call(entry))
     rest = dict(simulation)
@@ -65,9 +77,12 @@ def read_attempt(
         costs=_costs(simulation, messages),
         imported=imported | {"record" if original else "simulation": rest},
     )
+    examiner = stored_examiner(task, settings, (STOP,) if original else Rules.stop_words)
     if reason := why_ungraded(simulation):
-        return attempt.failed(reason, None, json.dumps(simulation.get("info"))[:1000])
+        detail = json.dumps(simulation.get("info"))[:1000]
+        return attempt.failed(reason, None, detail, examiner.flags(messages, calls))
     result, attributes = _result(simulation, messages, task), dict(task.attributes) if task else {}
+    result.flags += examiner.flags(messages, calls, result.ending)
     return EpisodeRecord(**vars(attempt), result=result, attributes=attributes)
 
 
@@ -125,6 +140,12 @@ def _reasoning(entry: Json) -> str | None:
     return storable(text) if isinstance(text, str) else None
 
 
+def _finish_reason(entry: Json) -> str | None:
+    raw = entry.get("raw_data") or {}
+    reason = (raw.get("choices") or [raw])[0].get("finish_reason")
+    return storable(reason) if isinstance(reason, str) else None
+
+
 def _call(entry: Json) -> CallRecord:
     raw = entry.get("raw_data") or {}
     usage = (entry.get("usage") or {}) | (raw.get("usage") or {})
@@ -138,6 +159,7 @@ def _call(entry: Json) -> CallRecord:
         reasoning_tokens=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
         cost_usd=_price(entry.get("cost")),
         latency_s=entry.get("generation_time_seconds"),
+        finish_reason=_finish_reason(entry),
     )
 
 

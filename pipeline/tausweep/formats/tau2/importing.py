@@ -221,7 +221,7 @@ class FileMerger:
             imported: Json = {"header": header}
             if task and not found.ours and task.definition != json.loads(stored or "null"):
                 imported["task"] = task.definition  # tasks.parquet has another file's version
-            record = read_attempt(simulation, key, imported, task)
+            record = read_attempt(simulation, key, imported, task, found.settings)
             if isinstance(record, EpisodeRecord):
                 record.prompts = PromptIds(policy if found.family == "tau1" else None, policy)
                 record.settings_id = settings_id

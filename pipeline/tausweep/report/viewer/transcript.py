@@ -5,6 +5,8 @@ import json
 
 import polars as pl
 
+from tausweep.episode import advice
+from tausweep.episode.symptoms import symptoms_among
 from tausweep.episode.transcript import Json
 from tausweep.store.run import Run, reader_of
 from tausweep.store.schema import TASK, TRIAL_KEY
@@ -54,6 +56,10 @@ def describe(run: Run, row: Json) -> Json:
         "differences": [d | {"kind": c["kind"]} for c in checks for d in c["differences"] or []],
         "background": background,
         "reviews": reviews,
+        "symptoms": [
+            f"{advice.describe(symptom, row.get(symptom.role))}. {advice.ADVICE[symptom.sign].fix}"
+            for symptom in symptoms_among(row["flags"] or [])
+        ],
     }
 
 
