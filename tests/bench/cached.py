@@ -70,12 +70,12 @@ def measure(name, seconds, latency):
     with Provider() as provider, tempfile.TemporaryDirectory() as scratch:
         agent = native.agent(provider, "messages", server := Anthropic(quotas, latency))
         job = {
-            "benchmarks": {"demo": {"source": FIXTURE}},
+            "benchmarks": {"demo": {"source": FIXTURE, "task_ids": ["port-1"]}},
             "agents": {"claude": agent},
             "users": {"u": {"model": "standin/user"}},
             "addenda": {"long": {"agent": "word " * (PROMPT * 4 // 5)}},
             "limits": {"claude-*": limits} if limits else {},
-            "trials": 5000,
+            "trials": 50_000,
             "max_concurrency": 300,
         }
         path = write_job(job, Path(scratch, "job.yaml"))

@@ -23,6 +23,7 @@ class AdaptiveRate:
         self._base: float | None = None
         self._doubling = WINDOW
         self._accepted = 0  # since the last cut
+        self._refused = False  # whether the rate comes from refusals, and not from headers
         self._samples: deque[tuple[float, int, int]] = deque()  # time, sent, throttled
 
     def rate(self, now: float) -> float | None:
@@ -49,9 +50,13 @@ class AdaptiveRate:
             # Retry-After would keep lowering the rate.
             evidence = accepted if traffic.retry_after is None else self._accepted
             self._doubling = min(max(evidence / 8, 2.0), WINDOW)
-            self._accepted, self.resume_at = 0, now + pause
-        elif traffic.advertised and not self.tolerance and (current or inf) > traffic.advertised:
-            self._base, self._doubling, self.resume_at = 0.95 * traffic.advertised, WINDOW, now
+            self._accepted, self.resume_at, self._refused = 0, now + pause, True
+        elif traffic.advertised and not self.tolerance:
+            # A rate of tokens is only an estimate in calls, so it may rise too. After refusals it
+            # may not, since others seem to be using the same quota.
+            if not self._refused or (current or inf) > traffic.advertised:
+                self._base, self._doubling, self.resume_at = 0.95 * traffic.advertised, WINDOW, now
+                self._refused = False
 
     def _over_quota(self, latest: Traffic) -> bool:
         sent, throttled = (sum(sample[n] for sample in self._samples) for n in (1, 2))

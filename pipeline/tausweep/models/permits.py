@@ -14,7 +14,7 @@ from tausweep.models.faults import ProviderFault, number
 PACE_AFTER_429 = 2.0
 _NEARLY_SPENT = 0.2
 _SHORTEST_DELAY = 0.001  # in seconds: the event loop cannot time a shorter one
-SMOOTHING = 32  # the number of calls over which a running mean of tokens is taken
+SMOOTHING = 500  # the calls in a running mean of tokens: with a cache, they vary widely
 
 
 class Tokens(NamedTuple):

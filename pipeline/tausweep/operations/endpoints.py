@@ -90,7 +90,7 @@ class EndpointRegistry:
         if not self.job.judge and real and not self.rehearse:
             raise InputError(
                 f"judge: missing, and the reward of {needed_by} rests on judged assertions. "
-                "Add one, such as `judge: {model: gpt-4.1}`."
+                "Add one, such as `judge: {model: gpt-5.5}`."
             )
         free = Model(model=f"{STANDIN}judge", price=Price(input=0, output=0))
         return self.add("judge", "judge", self.job.judge or free, rules)
