@@ -54,9 +54,10 @@ class AdaptiveRate:
         elif traffic.advertised and not self.tolerance:
             # A rate of tokens is only an estimate in calls, so it may rise too. After refusals it
             # may not, since others seem to be using the same quota.
-            if not self._refused or (current or inf) > traffic.advertised:
-                self._base, self._doubling, self.resume_at = 0.95 * traffic.advertised, WINDOW, now
-                self._refused = False
+            if self._refused and (current or inf) <= traffic.advertised:
+                return
+            self._base, self._doubling, self.resume_at = 0.95 * traffic.advertised, WINDOW, now
+            self._refused = False
 
     def _over_quota(self, latest: Traffic) -> bool:
         sent, throttled = (sum(sample[n] for sample in self._samples) for n in (1, 2))
