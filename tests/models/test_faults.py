@@ -1,5 +1,6 @@
 """Whose fault each answer is, alike on every wire."""
 
+import itertools
 import json
 import math
 
@@ -18,7 +19,7 @@ from tausweep.models.wires.wire import Request
 from tests.support import native
 from tests.support.native import agent, gemini, message_item, messages, responses, saying
 from tests.support.provider import Http, completion, error, script
-from tests.support.sweeps import play
+from tests.support.sweeps import play, sweep
 
 PRICE = {"input": 2, "output": 10}  # a call of these servers costs $0.003
 HALF = {"type": "text", "text": "Certainly, I"}
@@ -292,6 +293,41 @@ def test_a_token_limit_that_fills_the_window_is_a_bad_setting_and_no_zero(provid
     provider.models["user"] = lambda body: "Help."
     [row] = played(provider, "chat", script("Hi.", overflow, start=1), params=params)["episodes"]
     assert row["termination_reason"] == "context_window_exceeded"
+
+
+def test_a_window_too_small_for_the_first_request_is_flagged(provider):
+    overflow = error(400, "This model's maximum context length is 900 tokens.")
+    [row] = played(provider, "chat", lambda body: overflow)["episodes"]
+    assert (row["reward"], row["flags"]) == (0, ["agent_prompt_too_long"])
+    provider.models["user"] = lambda body: "Help."
+    [row] = played(provider, "chat", script("Hi.", overflow, start=1))["episodes"]
+    assert (row["reward"], row["flags"]) == (0, [])
+
+
+def test_a_budget_outlasts_calls_that_the_server_could_not_parse(provider):
+    answers = itertools.cycle([error(400, "Failed to call a function.", "tool_use_failed"), "Hi."])
+    provider.models["agent"] = lambda body: next(answers)
+    run = sweep(provider.job(trials=40, budget_usd=0.1, max_concurrency=1))
+    spend = run.spend.collect()["cost_usd"]
+    assert 5 < run.episodes.collect().height < 40
+    assert spend.fill_null(0.003).sum() <= 0.1 + 0.012  # each call costs $0.003
+    provider.models["agent"] = lambda body: completion("Hi.", None)
+    assert sweep(provider.job(trials=40, budget_usd=0.1), "blind").episodes.collect().height == 1
+
+
+def test_a_cached_reply_that_is_no_longer_usable_is_replaced_once(provider):
+    first = play(job := provider.job())["replies"]
+    first[1]["reply"] = json.dumps({"content": "[THINK]never finished"})
+    second = play(job, first)
+    assert [row["role"] for row in second["replies"]] == ["agent"]
+    third = play(job, first + second["replies"])
+    assert third["replies"] == []
+    assert [call["rejected"] for call in third["episodes"][0]["calls"]] == [
+        False,
+        True,
+        False,
+        False,
+    ]
 
 
 def test_geminis_delay_is_read_from_its_body(provider, transport):

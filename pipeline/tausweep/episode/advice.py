@@ -36,6 +36,10 @@ ADVICE = {
         "Raise the server's context length (OLLAMA_CONTEXT_LENGTH for Ollama), and check that "
         "the chat template takes tools and a system prompt.",
     ),
+    Sign.PROMPT_TOO_LONG: Advice(
+        "could not fit even its first request in its context",
+        "Raise its server's context length (vLLM takes --max-model-len), or lower max_tokens.",
+    ),
     Sign.REASONING_LEAKED: Advice(
         "showed reasoning markup to the other party",
         "Give its server the reasoning parser for this model: vLLM and SGLang take "

@@ -32,6 +32,7 @@ class Sign(StrEnum):
     CUT_OFF = auto()
     EMPTY_REPLY = auto()
     PROMPT_DROPPED = auto()
+    PROMPT_TOO_LONG = auto()
     REASONING_LEAKED = auto()
     MANGLED_STOP = auto()
     GOODBYE_LOOP = auto()
@@ -84,6 +85,8 @@ class Examiner:
             if side.sent_all and shows_dropped_input(messages, calls, *given):
                 found.add(Symptom(role, Sign.PROMPT_DROPPED))
         found.update(Symptom("user", sign) for sign in self._in_departure(messages, ending))
+        if ending == Ending.CONTEXT_WINDOW_EXCEEDED and _never_answered(messages, calls):
+            found.add(Symptom("agent", Sign.PROMPT_TOO_LONG))
         return sorted(symptom.flag for symptom in found)
 
     def _in_messages(self, role: Role, side: Side, messages: Sequence[Message]) -> Iterator[Sign]:
@@ -123,6 +126,12 @@ def _in_calls(calls: Sequence[CallRecord], ending: str | None) -> Iterator[Sympt
         explained = last.finish_reason in ("length", "content_filter")
         if last.role in _SPEAKERS and not explained:
             yield Symptom(last.role, Sign.EMPTY_REPLY)
+
+
+def _never_answered(messages: Sequence[Message], calls: Sequence[CallRecord]) -> bool:
+    """Say whether the agent said nothing after its greeting. An imported file may lack calls."""
+    spoke = any(message.role == "assistant" for message in messages[1:])
+    return not spoke and all(call.role != "agent" for call in calls)
 
 
 def stored_examiner(

@@ -108,12 +108,14 @@ class EpisodeCalls:
         """Replay the cached reply to a request, or pay until a usable one comes."""
         endpoint = self.gateway.endpoints[index := self.endpoints[use]]
         keys = [self._key_and_size(endpoint, form, in_order) for form in self._key_forms(body)]
-        for key, _ in keys:
-            if known := self.cached.get(key):
-                self.records.append(_replayed(known.call, endpoint))
-                self.state.has_reply = True
-                return read(Reply(json.loads(known.reply), None))
-        key, size = keys[0]
+        key, size = next((known for known in keys if known[0] in self.cached), keys[0])
+        while known := self.cached.get(key):
+            self.records.append(call := _replayed(known.call, endpoint))
+            self.state.has_reply = True
+            if usable(result := read(Reply(json.loads(known.reply), None))):
+                return result
+            # An earlier release took this reply for usable. The next is filed under another key.
+            call.rejected, key = True, hashlib.sha256(key).digest()[:16]
 
         def record(answer: Answer, accepted: bool = False) -> None:
             reply = answer.reply

@@ -70,7 +70,6 @@ class Scheduler:
         self._warn_once = functools.cache(log.warning)
         self._models = {endpoint.pool: endpoint.model for endpoint in workload.gateway.endpoints}
         stats.spent, stats.unpriced = writer.spent()
-        self._unpriced_before = stats.unpriced
         self._began: float | None = None
         self._updates = 0.0  # from each worker, since then
 
@@ -111,8 +110,8 @@ class Scheduler:
         while stats.running < room and (assignment := self.backlog.peek()):
             if not (worker := self._least_busy(assignment.work)):
                 return
-            blind = self.budget.dollars and stats.unpriced > self._unpriced_before
-            if blind or not self.budget.admit(assignment.work.group, stats.spent):
+            blind = self.budget.dollars and stats.uncounted
+            if blind or not self.budget.admit(assignment.work.group, stats.spent + stats.guessed):
                 if not stats.running:
                     self._stop_for_budget(bool(blind))
                 return

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tausweep.models.prices import Usage
@@ -37,6 +38,9 @@ class RunStats:
     graded: int = 0  # earlier runs' included, as in `spent`
     spent: float = 0.0
     unpriced: int = 0  # calls that `spent` leaves out
+    uncounted: int = 0  # usable replies among those, since this schedule began
+    guessed: float = 0.0  # dollars that a budget sets aside for the unusable ones
+    dearest_call: float = 0.0
     standins: bool = False
     running: int = 0
     retries: int = 0
@@ -83,4 +87,11 @@ class RunStats:
             for name in amounts:
                 usage[name] += group[f"{name}_sum"] or 0
             self.spent += group["cost_usd_sum"] or 0
-        self.unpriced += replies["cost_usd"].null_count
+        costs = replies["cost_usd"]
+        self.dearest_call = max(self.dearest_call, pc.max(costs).as_py() or 0.0)
+        if costs.null_count:
+            # A server that cannot parse its model's call sends an error, which has no counts.
+            unusable = replies["rejected"].filter(costs.is_null()).true_count
+            self.unpriced += costs.null_count
+            self.uncounted += costs.null_count - unusable
+            self.guessed += unusable * self.dearest_call
