@@ -8,6 +8,7 @@ from tausweep.episode.faults import EpisodeFault
 from tausweep.episode.interfaces import Models
 from tausweep.episode.markup import has_reasoning_markup, split_reasoning
 from tausweep.episode.records import CallRecord
+from tausweep.episode.token_counts import too_few_tokens
 from tausweep.episode.transcript import Json, Message, Role
 from tausweep.models.calls import EpisodeCalls
 from tausweep.operations.check.problems import (
@@ -17,12 +18,10 @@ from tausweep.operations.check.problems import (
     is_unusable,
     problem,
 )
-from tausweep.operations.check.targets import SPEAKERS, Target
+from tausweep.operations.check.targets import SPEAKERS, TOOL_MODELS, Target
 from tausweep.report.model_check import ModelCheck
 
 QUOTED = 160  # characters of a model's text that a problem shows
-# Tokenizers give a word at least one token. The rest is room for what a template leaves out.
-TOKENS_A_WORD = 0.8
 TOLERANCE = 0.97  # the share of a filler's expected tokens that must be counted
 
 
@@ -36,7 +35,7 @@ class Probe(Models):
     def __init__(self, target: Target, calls: EpisodeCalls, result: ModelCheck) -> None:
         self.target, self.calls, self.result = target, calls, result
         self.bare_tokens: int | None = None  # those of the short question
-        self.filler_rate = TOKENS_A_WORD  # the fewest tokens that a word of filler can take
+        self.filler_rate: float | None = None  # the fewest tokens that a word of filler can take
         self._record_paid, calls.on_paid = calls.on_paid, self._on_paid
 
     @property
@@ -122,7 +121,7 @@ class Probe(Models):
         bare, padded = self.bare_tokens, self.input_tokens
         if bare is None or padded is None:
             return
-        self.filler_rate = max(TOLERANCE * (padded - bare) / len(filler.split()), TOKENS_A_WORD)
+        self.filler_rate = TOLERANCE * max(padded - bare, 0) / len(filler.split())
         if padded == bare:
             detail = (
                 f"The server counts {bare:,} input tokens for short and long prompts alike. It "
@@ -130,26 +129,29 @@ class Probe(Models):
             )
             self.note("wrong_usage", detail)
 
-    def counted(self, text: str, before: int | None, rate: float) -> bool | None:
-        """Say whether the last request's tokens grew from `before` by `rate` for each word of text.
+    def counted(self, text: str, before: int | None, is_filler: bool = True) -> bool | None:
+        """Say whether the last request's tokens grew from `before` by enough to hold this text.
 
         The answer is None if the server's counts cannot tell.
         """
         if before is None or self.input_tokens is None or self.has("wrong_usage"):
             return None
-        return self.input_tokens - before >= rate * len(text.split())
+        growth = max(self.input_tokens - before, 1)
+        if is_filler and self.filler_rate:
+            return growth >= self.filler_rate * len(text.split())
+        return not too_few_tokens(growth, text)
 
     def check_length(
-        self, what: str, text: str, before: int | None, rate: float, fatal: bool = True
+        self, what: str, text: str, before: int | None, is_filler: bool = True
     ) -> bool:
         """Note a cut prompt if the last request's tokens lack this text. Say if they hold it."""
-        if (whole := self.counted(text, before, rate)) is False:
+        if (whole := self.counted(text, before, is_filler)) is False:
             since = f", against {before:,} without it" if before else ""
             detail = (
                 f"The server cuts the prompt. With {what} of {len(text.split()):,} words it "
                 f"counts only {self.input_tokens:,} input tokens{since}."
             )
-            self.note("prompt_cut", detail, fatal)
+            self.note("prompt_cut", detail, fatal=self.target.role not in TOOL_MODELS)
         return bool(whole)
 
     def show_length(self) -> None:

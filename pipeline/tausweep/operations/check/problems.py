@@ -1,6 +1,8 @@
 """Words each problem that a check can find, with its likely fix."""
 
+from tausweep.episode.advice import ADVICE
 from tausweep.episode.faults import EpisodeFault, Reason
+from tausweep.episode.symptoms import Sign
 from tausweep.models.endpoint import Endpoint
 from tausweep.report.model_check import Problem
 
@@ -27,18 +29,15 @@ _FIXES = {
         "Give the server a longer context, or lower max_tokens in {key}.params, which counts "
         "toward it."
     ),
-    "empty_reply": (
-        "Start the server with the reasoning parser and the tool parser of this model's family. A "
-        "wrong one can swallow the whole reply."
-    ),
-    "cut_off": "Raise max_tokens in {key}.params, or lower the reasoning effort.",
-    "reasoning_markup": "Start the server with this model's reasoning parser.",
+    "empty_reply": ADVICE[Sign.EMPTY_REPLY].fix,
+    "cut_off": ADVICE[Sign.CUT_OFF].fix,
+    "reasoning_markup": ADVICE[Sign.REASONING_LEAKED].fix,
     "no_usage": "Have the server, or the proxy before it, return `usage` with each reply.",
     "wrong_usage": (
         "Give the server a longer context, and have it, or the proxy before it, report the tokens "
         "that the model really read."
     ),
-    "prompt_cut": "Give the server a longer context.",
+    "prompt_cut": ADVICE[Sign.PROMPT_DROPPED].fix,
     "prompt_refused": (
         "It answers a short question, so its settings are sound. See what the server names. An "
         "agent's episodes may open with the benchmark's greeting, which the server must take as an "
@@ -52,8 +51,8 @@ _FIXES = {
         "Serve the model with a chat template that has tools (vLLM: --chat-template; llama.cpp: "
         "--jinja --chat-template-file), or choose a model that was trained to call them."
     ),
-    "tool_call_in_text": "Start the server with this model's tool parser.",
-    "control_tokens": "Start the server with this model's tool parser.",
+    "tool_call_in_text": ADVICE[Sign.TOOL_CALL_IN_TEXT].fix,
+    "control_tokens": ADVICE[Sign.CONTROL_TOKENS].fix,
     "bad_tool_call": (
         "Check that the server has the tool parser of this model's family. If it has, the model "
         "is too weak for tools."

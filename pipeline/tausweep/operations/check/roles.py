@@ -11,7 +11,7 @@ from tausweep.episode.reviewer import ask_reviewer
 from tausweep.episode.transcript import Json, Message, Role
 from tausweep.models.endpoint import tier_asked
 from tausweep.operations.check import prompts
-from tausweep.operations.check.probe import TOKENS_A_WORD, NoAnswer, Probe
+from tausweep.operations.check.probe import NoAnswer, Probe
 from tausweep.operations.check.problems import is_refusal, is_unusable
 from tausweep.operations.check.speakers import SpeakerCheck
 from tausweep.operations.check.targets import SPEAKERS, Sample
@@ -108,7 +108,7 @@ async def _check_grader(probe: Probe, role: Role) -> None:
             episode = [Message("user", prompts.QUERY), Message("assistant", log)]
             await ask_reviewer(probe, {"policy": "Test the line.", "passed": True}, episode)
         probe.show("gives a readable verdict")
-    probe.check_length("a transcript", log, probe.bare_tokens, probe.filler_rate)
+    probe.check_length("a transcript", log, probe.bare_tokens)
     probe.show_length()
 
 
@@ -125,7 +125,7 @@ async def _check_embedder(probe: Probe) -> None:
         _unless_unusable(probe, "no_embeddings", unusable),
     ):
         await probe.call_for_tool("embedder", {"input": texts}, usable)
-    probe.check_length("a document", texts[0], 0, TOKENS_A_WORD, fatal=False)
+    probe.check_length("a document", texts[0], 0)
 
 
 async def _check_reranker(probe: Probe) -> None:
@@ -142,4 +142,4 @@ async def _check_reranker(probe: Probe) -> None:
         _unless_unusable(probe, "no_structured_output", unusable),
     ):
         await probe.call_for_tool("reranker", prompts.reranker_request(document), usable)
-    probe.check_length("a document", document, 0, TOKENS_A_WORD, fatal=False)
+    probe.check_length("a document", document, 0)

@@ -8,7 +8,7 @@ from tausweep.episode.markup import has_control_tokens, has_tool_call_text
 from tausweep.episode.participant import View
 from tausweep.episode.transcript import Message, Role, ToolCall
 from tausweep.operations.check import prompts
-from tausweep.operations.check.probe import TOKENS_A_WORD, Probe
+from tausweep.operations.check.probe import Probe
 from tausweep.operations.check.targets import Sample
 from tausweep.operations.usage import HISTORY
 
@@ -39,7 +39,7 @@ class SpeakerCheck:
         with probe.sending("the job's prompt", "prompt_refused"):
             reply = await self._say(view, self._request())
         self.with_prompt = probe.input_tokens
-        probe.check_length("the job's prompt", self.prompt, self.with_tools, TOKENS_A_WORD)
+        probe.check_length("the job's prompt", self.prompt, self.with_tools, is_filler=False)
         if not self.tools:
             with probe.sending("a second, longer turn"):
                 await self._say(view, prompts.long_message(self.log))
@@ -128,7 +128,7 @@ class SpeakerCheck:
             reply = await self._say(view, None)
         said = " ".join([reply.content or "", *(call.arguments for call in reply.tool_calls)])
         repeated = prompts.CODE in said.replace(",", "")
-        arrived = probe.counted(self.log, before, probe.filler_rate)
+        arrived = probe.counted(self.log, before)
         if arrived or repeated:
             probe.show("takes its result")
         # Too few tokens mean a full context or a dropped result. A long message tells which.
@@ -155,8 +155,7 @@ class SpeakerCheck:
         return self._check_history()
 
     def _check_history(self) -> bool:
-        probe = self.probe
-        return probe.check_length("a message", self.log, self.with_prompt, probe.filler_rate)
+        return self.probe.check_length("a message", self.log, self.with_prompt)
 
     def _request(self) -> str:
         return prompts.CALL_THE_TOOL if self.tools else prompts.SAY_HELLO

@@ -13,6 +13,7 @@ from tausweep.models.endpoint import Endpoint
 from tausweep.runtime.plan import Plan, PlannedCell
 
 SPEAKERS = ("agent", "user")
+TOOL_MODELS = ("embedder", "reranker")
 # The factors whose levels can give one of the job's models other settings.
 _SETTING_FACTORS = ("benchmark", "domain", "mode", "agent", "reasoning")
 
