@@ -14,12 +14,8 @@ from tests.support.sweeps import command, standin_job, write_job
 REFERENCE_DAY = date(2026, 12, 27)  # move it forward with each upgrade of LiteLLM
 PROTOCOLS = {("jobs/leaderboard.yaml", "gpt-4.1-2025-04-14")}
 STILL_TO_RENAME = {
-    "docs/files.md",
-    "docs/models.md",
-    "docs/reports.md",
     "pipeline/tausweep/analysis/prices.py",
     "pipeline/tausweep/job/load.py",
-    "pipeline/tausweep/operations/endpoints.py",
 }
 PROXY = "http://127.0.0.1:1/v1"
 
