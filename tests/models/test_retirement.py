@@ -13,10 +13,6 @@ from tests.support.sweeps import command, standin_job, write_job
 
 REFERENCE_DAY = date(2026, 12, 27)  # move it forward with each upgrade of LiteLLM
 PROTOCOLS = {("jobs/leaderboard.yaml", "gpt-4.1-2025-04-14")}
-STILL_TO_RENAME = {
-    "pipeline/tausweep/analysis/prices.py",
-    "pipeline/tausweep/job/load.py",
-}
 PROXY = "http://127.0.0.1:1/v1"
 
 
@@ -136,5 +132,5 @@ def test_the_docs_the_ready_jobs_and_the_messages_name_living_models():
         for model in set(name.findall(text_for_users(path)))
         if retirement_warnings({"": Model(model=model)})
     }
-    assert {found for found in ending if found[0] not in STILL_TO_RENAME} == PROTOCOLS
+    assert ending == PROTOCOLS
     assert all("published protocol" in (ROOT / path).read_text() for path, _ in PROTOCOLS)

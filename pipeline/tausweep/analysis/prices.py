@@ -25,7 +25,7 @@ def read_prices(prices: Prices) -> dict[str, Price]:
     try:
         fields = prices if isinstance(prices, Mapping) else read_yaml(Path(prices), lambda _: False)
         if not fields or not isinstance(fields, Mapping):
-            raise InputError("must give each model's price, as `gpt-4.1: {input: 2, output: 8}`.")
+            raise InputError("must give each model's price, as `gpt-5.5: {input: 2, output: 8}`.")
         read = {}
         for pattern, price in fields.items():
             read[pattern] = validate(Price, price)

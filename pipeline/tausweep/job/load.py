@@ -20,12 +20,12 @@ NAMED_SOURCES = ("builtin", "installed")
 QUICKSTART = Path(__file__).with_name("quickstart.yaml")
 _EXAMPLES = {
     "benchmarks": "benchmarks: {demo: {source: builtin}}",
-    "agents": "agents: {gpt: {model: gpt-4.1}}",
-    "users": "users: {gpt: {model: gpt-4.1}}",
+    "agents": "agents: {gpt: {model: gpt-5.5}}",
+    "users": "users: {gpt: {model: gpt-5.5}}",
     "addenda": "addenda: {none: {}}",
     "reasoning": "reasoning: {low: {reasoning_effort: low}}",
     "source": "source: installed",
-    "model": "model: gpt-4.1",
+    "model": "model: gpt-5.5",
     "contact_info": "contact_info: {email: you@example.org}",
 }
 

@@ -6,8 +6,10 @@ own wires take their forms from it, and workers need not import it.
 
 import contextlib
 import inspect
+import logging
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -34,7 +36,7 @@ def fit_to_provider(
     endpoint: Endpoint, defaults: Json, seeded: bool, transport: Transport | None, embeds: bool
 ) -> Endpoint:
     """Check the job's settings, add the defaults that the provider takes, and choose the wire."""
-    with temporary_variables(litellm_variables()):
+    with temporary_variables(litellm_variables()), _quietly():
         model = _ProviderModel(endpoint)
         own = model.checked(endpoint.params)
         offered = defaults | ({"seed": 1} if seeded else {})
@@ -56,6 +58,17 @@ def fit_to_provider(
         params=taken | own,
         usual_key_env=f"{model.provider.upper()}_API_KEY" if keyed else None,
     )
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Hold back LiteLLM's warnings, since it is asked about settings that are never sent."""
+    logger = logging.getLogger("LiteLLM")
+    logger.addFilter(nothing := lambda _: False)
+    try:
+        yield
+    finally:
+        logger.removeFilter(nothing)
 
 
 class _ProviderModel:

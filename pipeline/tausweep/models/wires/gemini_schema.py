@@ -39,7 +39,7 @@ def _rewritten(schema: object, definitions: Json, depth: int) -> Json:
     if "$ref" in schema:
         if (target := definitions.get(schema["$ref"].removeprefix("#/$defs/"))) is None:
             raise _OutsideTheSubset
-        return inner({name: value for name, value in schema.items() if name != "$ref"} | target)
+        return inner(target)
     kind, values = schema.get("type", "object"), schema.get("enum", [])
     odd_enum = values and (kind != "string" or "" in values)
     if not isinstance(kind, str) or odd_enum or schema.keys() & {"allOf", "oneOf", "const"}:

@@ -59,6 +59,8 @@ def list_targets(plan: Plan, cells: Sequence[int]) -> list[Target]:
         for (role, number), own_levels in zip(siblings, levels, strict=True):
             endpoint, own = plan.gateway.endpoints[number], uses[role, number]
             samples = _samples(role, own) if role in SPEAKERS else []
+            if not _may_have_a_template(endpoint):
+                samples = [sample._replace(greeting=None) for sample in samples]
             has_plugin = role in SPEAKERS and _has_plugin(plan, role, own[0])
             replicas = [replace(endpoint, api_bases=(base,)) for base in endpoint.api_bases]
             for replica in replicas or [endpoint]:
@@ -75,6 +77,12 @@ def _distinguishing_levels(groups: Sequence[Sequence[PlannedCell]]) -> list[dict
             for levels, own in zip(found, labels, strict=True):
                 levels[factor] = own
     return found
+
+
+def _may_have_a_template(endpoint: Endpoint) -> bool:
+    """Say whether a model is behind Chat, where only a call shows if it takes a greeting first."""
+    own_api = endpoint.dialect.provider in ("anthropic", "gemini")
+    return not (own_api or endpoint.on_responses(endpoint.params | {"tools": []}))
 
 
 def _has_plugin(plan: Plan, role: str, cell: PlannedCell) -> bool:
