@@ -107,8 +107,11 @@ class EpisodeCalls:
     ) -> T:
         """Replay the cached reply to a request, or pay until a usable one comes."""
         endpoint = self.gateway.endpoints[index := self.endpoints[use]]
-        keys = [self._key_and_size(endpoint, form, in_order) for form in self._key_forms(body)]
-        key, size = next((known for known in keys if known[0] in self.cached), keys[0])
+        current, *former = self._key_forms(body)
+        key, size = self._key_and_size(endpoint, current, in_order)
+        for form in former:
+            former_key, _ = self._key_and_size(endpoint, form, in_order)
+            key = former_key if key not in self.cached and former_key in self.cached else key
         while known := self.cached.get(key):
             self.records.append(call := _replayed(known.call, endpoint))
             self.state.has_reply = True
@@ -132,7 +135,7 @@ class EpisodeCalls:
                 replayed=False,
             )
             self.records.append(call)
-            self.on_paid(call, key, json.dumps(reply.body) if accepted else None)
+            self.on_paid(call, key, (reply.text or json.dumps(reply.body)) if accepted else None)
 
         for _ in range(TRIES_FOR_A_USABLE_REPLY):
             try:

@@ -114,4 +114,5 @@ class Endpoint:
 
 
 def tier_asked(body: Json) -> str:
-    return str(setting(body, "speed") or setting(body, "service_tier") or "default")
+    settings = body | extra if (extra := body.get("extra_body")) else body
+    return str(settings.get("speed") or settings.get("service_tier") or "default")

@@ -99,6 +99,7 @@ class Gateway:
         if any(endpoint.transport == "litellm" for endpoint in self.endpoints):
             self._litellm()  # its import would stall the first calls
         self._avoid_until: dict[str, float] = {}
+        self._keys = {id(endpoint): self._key(endpoint) for endpoint in self.endpoints}
         self.quirks = [Quirks(endpoint) for endpoint in self.endpoints]
 
     async def close(self) -> None:
@@ -212,7 +213,7 @@ class Gateway:
             raise EpisodeFault(Reason.EPISODE_TIMEOUT, Blame.PROVIDER, detail)
         if self.permits.needed(pool):
             permit = await self.permits.acquire(pool, tokens, not state.has_reply)
-        base, key = self._replica(endpoint, state), self._key(endpoint)
+        base, key = self._replica(endpoint, state), self._keys[id(endpoint)]
         timeout = min(self._timeout(body), state.time_left)
         request = Request(
             endpoint, base, key, body, opening, state.encoder, timeout, state.task, state.seed

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import certifi
+import yarl
 
 from tausweep.episode.faults import Reason
 from tausweep.errors import InputError
@@ -40,7 +41,7 @@ class ConnectionPool:
         def route(url: str) -> dict[str, Any]:
             proxy = proxy_for(url, variables)
             secure = url.startswith("https:") or (proxy or "").startswith("https:")
-            return {"proxy": proxy, "ssl": context() if secure else True}
+            return {"url": yarl.URL(url), "proxy": proxy, "ssl": context() if secure else True}
 
         self._route = route
 
@@ -49,8 +50,8 @@ class ConnectionPool:
     ) -> tuple[Any, Mapping[str, str]]:
         """Return the JSON and the headers of a 200. Raises ProviderFault, or TimeoutError."""
         try:
-            response = await self._session.post(
-                url,
+            response = await self._session.request(
+                "POST",
                 data=data,
                 headers=headers,
                 allow_redirects=False,

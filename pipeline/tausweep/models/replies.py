@@ -29,6 +29,7 @@ class Reply:
     finish_reason: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     message: Message | None = None  # the reply, where it has been read already
+    text: str | None = None  # the body as JSON, where that has been written already
     tier: str | None = None  # the service tier or speed that the provider says it served
     cost_usd: float | None = None  # the provider's own figure
 
@@ -36,15 +37,13 @@ class Reply:
 def usage_of(prompt: Any, cached: Any, written: Any, output: Any, reasoning: Any) -> Usage | None:
     """Return a provider's counts, or None if they are absent, negative or absurd."""
     try:
-        counts = [float(n) for n in (prompt, cached or 0, written or 0, output, reasoning or 0)]
+        counts = int(prompt), int(cached or 0), int(written or 0), int(output), int(reasoning or 0)
     except (TypeError, ValueError, OverflowError):
         return None
-    if not all(0 <= count <= MOST_TOKENS for count in counts):
-        return None
-    usage = Usage(*map(int, counts))
+    usage = Usage._make(counts)
     # LiteLLM, and some servers, put 0 in place of a count that they lack.
-    plausible = max(usage.cached_tokens + usage.cache_write_tokens, 1) <= usage.input_tokens
-    return usage if plausible else None
+    consistent = (usage.cached_tokens + usage.cache_write_tokens or 1) <= usage.input_tokens
+    return usage if consistent and min(counts) >= 0 and max(counts) <= MOST_TOKENS else None
 
 
 def read_message(reply: Json, keep_reasoning: bool) -> Message:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from tausweep.episode.faults import Reason
 from tausweep.episode.transcript import Json
+from tausweep.models.endpoint import Dialect
 from tausweep.models.faults import ProviderFault, finish_reason
 from tausweep.models.hosts import is_claude
 from tausweep.models.prices import Usage
@@ -42,6 +43,8 @@ class ChatHistory(History):
         strict = provider == "deepseek" or (provider == "moonshot" and "tool_calls" in sent)
         if strict and sent["role"] == "assistant" and not sent.get("reasoning_content"):
             sent["reasoning_content"] = " "
+        if not self.turns and _asks_for_caching(self.dialect):
+            sent = _marked(sent)
         self.turns.append(sent)
 
 
@@ -65,8 +68,8 @@ class ChatWire(HttpWire):
         body |= {dialect.renamed.get(name, name): value for name, value in settings.items()}
         if dialect.provider == "openrouter" and "messages" in body:
             body.setdefault("usage", {"include": True})
-            if is_claude(request.endpoint.model):
-                body["messages"] = _marked_for_caching(body["messages"])
+            if _asks_for_caching(dialect):
+                body["messages"] = [*body["messages"][:-1], _marked(body["messages"][-1])]
         return body | reasoning
 
     @staticmethod
@@ -138,13 +141,14 @@ def _is_openrouter(request: Request) -> bool:
     return provider == "openrouter" or urlsplit(request.api_base or "").hostname == "openrouter.ai"
 
 
-def _marked_for_caching(messages: list[Json]) -> list[Json]:
-    marked = list(messages)
-    for place in (0, -1):
-        if (text := marked[place].get("content")) and isinstance(text, str):
-            part = {"type": "text", "text": text, **CACHE_MARK}
-            marked[place] = marked[place] | {"content": [part]}
-    return marked
+def _asks_for_caching(dialect: Dialect) -> bool:
+    return dialect.provider == "openrouter" and is_claude(f"openrouter/{dialect.name}")
+
+
+def _marked(message: Json) -> Json:
+    if not (text := message.get("content")) or not isinstance(text, str):
+        return message
+    return message | {"content": [{"type": "text", "text": text, **CACHE_MARK}]}
 
 
 def _unchanged(tools: Sequence[Json]) -> Sequence[Json]:

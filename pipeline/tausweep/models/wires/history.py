@@ -1,13 +1,15 @@
 """Translates a conversation into a provider's own form, with each reply as it came."""
 
+import functools
 import json
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import orjson
 
 from tausweep.episode.markup import split_reasoning
 from tausweep.episode.transcript import Json, ToolCall
+from tausweep.models.encoding import encode
 from tausweep.models.endpoint import Dialect
 from tausweep.models.replies import ITEMS, read_call
 from tausweep.models.wires.wire import Untranslatable
@@ -21,8 +23,8 @@ class History(ABC):
     def __init__(self, dialect: Dialect, opening: Json | None) -> None:
         self.dialect, self._opening = dialect, opening
         self.system: list[Json] = []  # for an API that takes the system prompt apart
-        self.turns: list[Json] = []
-        self._count = 0
+        self.turns: list[Any] = []  # all but the last, which may still grow, are encoded
+        self._count = self._encoded = 0
 
     def catch_up(self, messages: list[Json]) -> None:
         for message in messages[self._count :]:
@@ -30,6 +32,10 @@ class History(ABC):
             self._count += 1
             if self._count == 1 and self._opening:
                 self.add(self._opening)
+        for place in range(self._encoded, len(self.turns) - 1):
+            text = encode(self.turns[place])
+            self.turns[place] = orjson.Fragment(text) if place else _shared(text)
+            self._encoded += 1
 
     @abstractmethod
     def add(self, message: Json) -> None:
@@ -120,6 +126,12 @@ def plain_text(message: Json) -> str:
 def arguments_of(call: ToolCall) -> orjson.Fragment:
     """Return a call's arguments as an object. orjson could not write their largest numbers."""
     return orjson.Fragment(json.dumps(call.parsed() or {}))
+
+
+@functools.lru_cache(maxsize=2048)
+def _shared(first_turn: bytes) -> orjson.Fragment:
+    """Keep one copy of a system prompt for all the episodes that have it."""
+    return orjson.Fragment(first_turn)
 
 
 def _same_call(written: ToolCall, kept: ToolCall) -> bool:

@@ -11,7 +11,7 @@ import orjson
 
 from tausweep.episode.faults import Reason
 from tausweep.episode.task import ByIdentity
-from tausweep.episode.transcript import Json
+from tausweep.episode.transcript import Json, storable
 from tausweep.models.encoding import encode
 from tausweep.models.endpoint import REASONING_SETTINGS, reasoning_key
 from tausweep.models.faults import ProviderFault, classify
@@ -32,6 +32,7 @@ class HttpWire(Wire):
 
     def __init__(self, pool: ConnectionPool, variables: Mapping[str, str]) -> None:
         self.pool, self.variables = pool, variables
+        self._addresses: dict[object, tuple[str, dict[str, str]]] = {}
 
     @abstractmethod
     def url(self, base: str, request: Request) -> str:
@@ -55,17 +56,33 @@ class HttpWire(Wire):
         return {"Authorization": f"Bearer {request.api_key}"} if request.api_key else {}
 
     async def send(self, request: Request) -> Reply:
+        body, given = self.body(request), request.body
+        if extra := given.get("extra_body"):
+            body |= extra
+        place = (
+            id(request.endpoint),
+            request.api_base,
+            "messages" in given,
+            given.get("speed") == "fast",
+        )
+        if place not in self._addresses:
+            self._addresses[place] = self._address(request)
+        url, headers = self._addresses[place]
+        if extra := given.get("extra_headers"):
+            headers = headers | {name.lower(): str(value) for name, value in extra.items()}
+        return self.read(
+            *await self.pool.post(url, headers, encode(body), request.timeout), request
+        )
+
+    def _address(self, request: Request) -> tuple[str, dict[str, str]]:
+        """Return the URL and the headers, which stay the same for an endpoint on one server."""
         host = HOSTS[request.endpoint.dialect.provider]
         base = request.api_base or host.base(self.variables) or ""
-        data = encode(self.body(request) | (request.body.get("extra_body") or {}))
-        headers = {"Content-Type": "application/json", **self.headers(request)}
+        headers = {"content-type": "application/json", **self.headers(request)}
         for variable, header in host.header_variables.items():
             if variable in self.variables:
                 headers[header] = self.variables[variable]
-        for name, value in (request.body.get("extra_headers") or {}).items():
-            headers[next((n for n in headers if n.lower() == name.lower()), name)] = str(value)
-        url = self.url(base.rstrip("/"), request)
-        return self.read(*await self.pool.post(url, headers, data, request.timeout), request)
+        return self.url(base.rstrip("/"), request), {n.lower(): v for n, v in headers.items()}
 
     @classmethod
     def read(cls, answer: Any, headers: Mapping[str, str], request: Request) -> Reply:
@@ -79,12 +96,12 @@ class HttpWire(Wire):
             if error := answer.get("error"):
                 raise inner_fault(error, headers)
             cls.read_content(answer, request, reply)
+            try:
+                reply.text = orjson.dumps(reply.body).decode()
+            except TypeError:  # it has half a surrogate pair or a huge number, and must go back
+                reply.body = orjson.loads(storable(json.dumps(reply.body, ensure_ascii=False)))
+                reply.text = orjson.dumps(reply.body).decode()
             reply.message = read_message(reply.body, request.endpoint.keep_reasoning)
-            if not _can_go_back(reply):
-                text = json.dumps(reply.body, ensure_ascii=False).encode(errors="replace")
-                reply.body = orjson.loads(text)
-                reply.message = read_message(reply.body, request.endpoint.keep_reasoning)
-                orjson.dumps(reply.body)
         except ProviderFault as fault:
             if reply.usage:
                 fault.billed = reply
@@ -147,16 +164,6 @@ def functions_of(tools: Sequence[Json]) -> list[Json]:
     if any(tool.keys() != {"type", "function"} for tool in tools):
         raise Untranslatable
     return [tool["function"] for tool in tools]
-
-
-def _can_go_back(reply: Reply) -> bool:
-    """Say whether later requests can hold a reply's signed fields: JSON in UTF-8 has limits."""
-    assert reply.message
-    try:
-        orjson.dumps([reply.message.carry, *(call.carry for call in reply.message.tool_calls)])
-    except TypeError:
-        return False
-    return True
 
 
 @functools.lru_cache(maxsize=256)
