@@ -189,6 +189,7 @@ def test_a_chat_host_gets_back_the_reasoning_that_it_needs(provider, transport, 
     live = play(job := provider.job(agents={"a": level}))
     play(job, live["replies"][:2])
     for body in sent_to_agent(provider)[1:]:
+        assert body["messages"][3].pop("content", None) is None
         assert body["messages"][3] == {
             "role": "assistant",
             "tool_calls": reset["tool_calls"],

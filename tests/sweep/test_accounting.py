@@ -85,12 +85,12 @@ def test_the_ledger_holds_every_role_and_abandoned_attempts_across_a_resume(prov
     verdict = json.dumps({"results": [{"expectedOutcome": "e", "metExpectation": True}]})
     agent = iter([costing(1, ""), error(400, "No."), costing(3, "Hello.")])
     provider.models["agent"] = lambda body: next(agent)
-    provider.models["user"] = script(
-        costing(1, "Hi."), completion("###STOP###", {"prompt_tokens": 1e-9})
-    )
+    free = {"prompt_tokens": 1, "completion_tokens": 0, "prompt_cache_hit_tokens": 1}
+    provider.models["user"] = script(costing(1, "Hi."), completion("###STOP###", free))
     provider.models["judge"] = lambda body: costing(2, verdict)
     task = {"demo": {"source": FIXTURE, "task_ids": ["unpaid-0"]}}
     job = provider.job(benchmarks=task, judge=provider.model("judge"))
+    job["users"]["u"]["price"]["cached_input"] = 0
     assert status_of(sweep(job)).spend_usd == pytest.approx(0.02)
     for _ in range(2):
         run = sweep(job)

@@ -37,6 +37,7 @@ class Dialect:
     reasoning: Mapping[str, Json] = field(default_factory=dict)  # by `reasoning_key`
     unsent: frozenset[str] = frozenset()  # settings that the model ignores or refuses
     responses: UsesResponses = UsesResponses.NEVER
+    keeps_nulls: bool = False  # a lab's own chat template may look for a message's `content`
     reasons: bool = True
     max_tokens: int | None = None  # for Anthropic, which requires a limit in every request
 

@@ -104,7 +104,7 @@ def _plain_dialect(model: Model) -> Dialect | None:
         return None
     if bare != name and not model.transport:
         return Dialect(provider, bare, responses=UsesResponses.ALWAYS)
-    return Dialect(provider or "openai", name)
+    return Dialect(provider or "openai", name, keeps_nulls=True)
 
 
 def _priced(endpoint: Endpoint, price: Price | None) -> Endpoint:

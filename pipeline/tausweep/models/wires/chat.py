@@ -22,9 +22,9 @@ _WANTS_ITS_REASONING = re.compile("deepseek|kimi|moonshot", re.IGNORECASE)
 _LITELLM_FIELDS = ("phase", "openai_responses_replay")  # how LiteLLM keeps a Responses reply
 
 
-def as_sent(message: Json) -> Json:
+def as_sent(message: Json, keeps_nulls: bool = False) -> Json:
     """Return a message with the fields that its provider needs back, where it put them."""
-    sent = {name: value for name, value in message.items() if value is not None}
+    sent = {name: value for name, value in message.items() if keeps_nulls or value is not None}
     if (own := sent.pop(ITEMS, None)) and own["api"] == ChatHistory.api:
         sent |= own["items"][0]
     nested = sent.get("provider_specific_fields") or {}
@@ -38,7 +38,7 @@ class ChatHistory(History):
     api = "chat"
 
     def add(self, message: Json) -> None:
-        sent, provider = as_sent(message), self.dialect.provider
+        sent, provider = as_sent(message, self.dialect.keeps_nulls), self.dialect.provider
         # These two refuse a turn without reasoning, even a greeting that no model wrote.
         strict = provider == "deepseek" or (provider == "moonshot" and "tool_calls" in sent)
         if strict and sent["role"] == "assistant" and not sent.get("reasoning_content"):
