@@ -62,6 +62,7 @@ def test_coverage_of_the_domain_weighted_score(scope, least):
 @pytest.mark.parametrize(("tasks", "trials"), [(10, 4), (50, 4), (50, 8)])
 @shapes
 @pytest.mark.parametrize("scope", ["population", "fixed"])
+@pytest.mark.slow
 def test_contrasts_cover_and_rarely_cry_wolf(tasks, trials, shape, scope):
     true = rates(shape, tasks, scope)
     outcomes = drawn(np.stack([true, true, true**2]), trials, ["agent", "sweep", "task_id"])

@@ -61,6 +61,7 @@ def results(run):
     return run.messages.filter(role="tool", trial=0).collect()["content"].to_list()
 
 
+@pytest.mark.slow
 def test_embeddings_and_the_reranker_give_upstreams_results_through_the_gateway(ray, job, provider):
     variant = "openai_embeddings_reranker"
     searching = job(variant, ("KB_search", {"query": QUERY}), trials=4, limits={"*": {"rpm": 6000}})

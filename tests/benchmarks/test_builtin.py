@@ -35,6 +35,7 @@ def having(*faults):
     return next(task for task in every_task() if task.definition["faults"] == list(faults))
 
 
+@pytest.mark.slow
 def test_the_oracle_passes_every_task_and_doing_nothing_none():
     job = standin_job(benchmarks={"all": {"source": "builtin", "split": "all"}})
     [found] = json.loads(command("audit", write_job(job), "--json").stdout)["domains"]

@@ -49,6 +49,7 @@ def fork(tmp_path):
     return {"source": str(root), "domains": ["lending"]}
 
 
+@pytest.mark.slow
 def test_several_releases_run_in_one_sweep(ray, fork):
     others = {
         "t2": {"source": "installed", "domains": ["mock"]},
@@ -70,6 +71,7 @@ def test_several_releases_run_in_one_sweep(ray, fork):
     )
 
 
+@pytest.mark.slow
 def test_a_blocking_tool_stalls_no_other_episode_and_shares_no_state(fork, provider):
     def agent(body):
         slow = body["seed"] == 626729
@@ -84,6 +86,7 @@ def test_a_blocking_tool_stalls_no_other_episode_and_shares_no_state(fork, provi
     assert provider.bodies("agent")[-1]["seed"] == 626729
 
 
+@pytest.mark.slow
 def test_a_runaway_calculation_is_a_tool_error(provider):
     sums = [(str(n), "calculate", {"expression": e}) for n, e in enumerate(("9**9**9", "2**3"))]
     provider.models["agent"] = script(calls(*sums), "Done.", start=1)
@@ -110,6 +113,7 @@ def test_only_oracle_plan_shows_the_agent_a_tasks_solution(fork, provider):
         sweep(job | {"modes": ["no-user"]})
 
 
+@pytest.mark.slow
 def test_audit_names_the_tasks_and_a_report_leaves_out_the_trivial(fork):
     job = standin_job(benchmarks={"fork": fork}, agents={"idle": {"model": "standin/idle"}})
     [found] = json.loads(command("audit", write_job(job), "--json").stdout)["domains"]

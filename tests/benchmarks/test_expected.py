@@ -45,6 +45,7 @@ def test_a_run_reproduces_upstreams(ray, tmp_path, transport, name):
 
 
 @pytest.mark.parametrize("wire", MODELS)
+@pytest.mark.slow
 def test_each_wire_reproduces_upstreams_rewards_and_loses_no_reasoning(wire):
     expected = json.loads(shared("data/expected/tau2_airline.json").read_text())
     benchmark = {"source": source("installed"), "domains": ["airline"], "split": expected["split"]}

@@ -86,6 +86,7 @@ def test_init_overwrites_nothing():
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_job_exits_2_and_writes_nothing(change, said):
     if "installed" in str(change):
         source("installed")

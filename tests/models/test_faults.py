@@ -131,6 +131,7 @@ def test_a_status_and_a_code_outrank_the_words_that_a_body_quotes(status, body, 
         (error(400, "Invalid content: 'Error: insufficient balance'"), "rejected"),
     ],
 )
+@pytest.mark.slow
 def test_a_lasting_error_is_the_same_on_every_wire(provider, wire, transport, fault, reason):
     rows = played(provider, wire, lambda body: fault, transport)
     assert [row["reason"] for row in rows["failures"]] == [reason]

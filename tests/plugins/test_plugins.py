@@ -28,6 +28,7 @@ def example(page):
 
 
 @pytest.mark.parametrize(("page", "episodes"), [("agent", 12), ("simulator", 12), ("domain", 18)])
+@pytest.mark.slow
 def test_the_example_of_a_docs_page(page, episodes):
     for arguments in example(f"docs/plugins/{page}.md"):
         done = command(*arguments)
@@ -58,6 +59,7 @@ def save(name, code):
     Path(name).write_text(textwrap.dedent(code))
 
 
+@pytest.mark.slow
 def test_a_fault_in_a_plug_in_spoils_no_other_episode(workers):
     save(
         "faulty.py",
@@ -129,6 +131,7 @@ VOTER = """
 """
 
 
+@pytest.mark.slow
 def test_files_travel_calls_are_cached_and_an_outage_is_never_graded(workers, provider):
     save("voter.py", VOTER)
     save("tools/counting.py", "from statistics import mode as most_common")
@@ -227,6 +230,7 @@ class Agent(Domain):
         ("source", DOMAIN % '[[fault("a", 1, lambda s: s["oops"])]]', "mine.py, line 8)"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_plug_in_is_refused_before_anything_is_written(key, code, said):
     if code:
         save("mine.py", code)

@@ -49,6 +49,7 @@ def test_the_report_of_one_cell(page):
     assert {url for url in page.requests if not url.startswith("data:")} == {address}
 
 
+@pytest.mark.slow
 def test_the_report_of_200_cells_with_markup_in_a_label(page):
     synthetic(
         "run",

@@ -42,6 +42,7 @@ EDGES = {
 
 
 @pytest.mark.parametrize(("shape", "said"), EDGES.values(), ids=EDGES)
+@pytest.mark.slow
 def test_an_edge_gives_a_result_or_a_reason(shape, said):
     run = synthetic("run", **shape)
     done = command("report", "run")
@@ -182,6 +183,7 @@ def test_a_variance_is_never_shown_outside_its_own_interval():
     assert "(variance about 0.25, " in command("report", run.path).stdout
 
 
+@pytest.mark.slow
 def test_a_terminal_without_unicode_gets_the_report():
     synthetic("run", **TWO)
     done = cli("report", "run", env=os.environ | {"PYTHONIOENCODING": "ascii"})

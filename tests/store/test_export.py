@@ -47,6 +47,7 @@ def export(run, path, **where):
         "telecom_no-user_gpt-4.1",
     ],
 )
+@pytest.mark.slow
 def test_import_export_and_import_lose_nothing(name):
     first, original = imported(results(name)), read_results(name)
     [path] = export(first, "out.json")
@@ -192,6 +193,7 @@ def test_chat_holds_the_agents_own_view_and_no_test_task(tmp_path):
         assert (example["messages"][:-1], example["tools"]) in asked
 
 
+@pytest.mark.slow
 def test_an_import_gets_its_prompts_and_splits_from_a_regrade():
     imported(results("airline_gpt-5.4"))
     assert "regrade" in command("export", "run", "--format", "chat", "-o", "c.jsonl").stderr

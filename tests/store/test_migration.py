@@ -72,6 +72,7 @@ def test_a_stored_run_opens_resumes_with_no_call_and_extends(job, provider, name
 
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize("headers", [{"x-team": "one"}, {"x-team": "two"}, None])
+@pytest.mark.slow
 def test_a_stored_cache_replays_every_call_whatever_the_headers_are(job, provider, name, headers):
     expected = outcomes(stored(name))
     shutil.rmtree("run/episodes")

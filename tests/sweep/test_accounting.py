@@ -110,6 +110,7 @@ def test_an_unpriced_model_keeps_its_tokens_and_marks_totals_partial(provider):
     assert tables_of(Study([run]))["pass_k"].rows[0][-1] == "unknown"
 
 
+@pytest.mark.slow
 def test_a_budget_stops_between_episodes_and_a_higher_one_continues(ray):
     job = standin_job(tasks=40, trials=5)
     whole = sweep(job, "whole")
@@ -143,6 +144,7 @@ def test_a_concurrency_limit_holds_over_workers_and_roles(ray, provider):
     assert (len(peaks), max(peaks)) == (60, 3)
 
 
+@pytest.mark.slow
 def test_under_faults_rewards_are_a_clean_runs_and_the_ledger_is_the_servers():
     airline = {"b": {"source": source("installed"), "domains": ["airline"], "num_tasks": 12}}
     with replaying("results/airline_gpt-5.4.json.gz") as server:
