@@ -203,6 +203,12 @@ def test_a_schema_outside_geminis_subset_goes_as_it_is(schema):
     assert parameters_of(schema) == {"parametersJsonSchema": schema}
 
 
+def test_claude_gets_a_tool_that_it_cannot_call_if_a_plug_in_leaves_the_tools_out(provider):
+    _, ours, theirs = both_requests(provider, "claude-opus-5", {}, HISTORY, [])
+    assert (len(ours["tools"]), ours["tool_choice"]) == (len(theirs["tools"]), {"type": "none"})
+    assert ours["messages"] == theirs["messages"]
+
+
 def planned(agent, **fields):
     job = {
         "benchmarks": {"b": {"source": "builtin", "num_tasks": 1}},

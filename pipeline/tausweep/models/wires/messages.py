@@ -18,6 +18,11 @@ _NAMES = {name: name for name in _SAME_NAME.split()} | {
     "stop": "stop_sequences",
 }
 _CHOICES = {"auto": "auto", "required": "any", "none": "none"}
+# A conversation with tool calls needs some tool, even when a plug-in asks about it without any.
+_NO_TOOLS = {
+    "tools": [{"name": "unused", "input_schema": {"type": "object"}}],
+    "tool_choice": {"type": "none"},
+}
 _NOT_IN_AN_ID = re.compile(r"[^a-zA-Z0-9_-]")
 
 
@@ -104,9 +109,15 @@ class MessagesWire(HttpWire):
             body["tools"] = self.tools(request, _tools)
         if choice := _tool_choice(settings):
             body["tool_choice"] = choice
+        if "tools" not in body and any("tool_calls" in m for m in request.body["messages"]):
+            body |= _NO_TOOLS
         if isinstance(settings.get("stop"), str):
             settings["stop"] = [settings["stop"]]
         reasoning = take_reasoning(request, settings) or {}
+        if "output_config" in settings:  # the effort is one of its fields
+            settings["output_config"] = (
+                reasoning.get("output_config", {}) | settings["output_config"]
+            )
         return body | {"max_tokens": dialect.max_tokens} | reasoning | renamed(settings, _NAMES)
 
     @staticmethod
