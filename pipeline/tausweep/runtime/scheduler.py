@@ -1,13 +1,10 @@
 """The one scheduler. It hands out work and quota, and stores what comes back."""
 
-import contextlib
 import functools
 import logging
-import signal
-import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 
@@ -19,6 +16,7 @@ from tausweep.runtime.backlog import Backlog
 from tausweep.runtime.bisection import CrashBisector
 from tausweep.runtime.executor import Executor, WorkerHandle
 from tausweep.runtime.health import EndpointHealth
+from tausweep.runtime.interrupts import catching_interrupts
 from tausweep.runtime.messages import Assignment, WorkerUpdate, WorkSummary
 from tausweep.runtime.stats import RunStats
 from tausweep.runtime.watch import Alarm
@@ -74,10 +72,10 @@ class Scheduler:
         self._updates = 0.0  # from each worker, since then
 
     def run(self, executor: Executor, show: Callable[[RunStats], None] = lambda _: None) -> None:
-        """Return when no work is left. After Ctrl-C or SIGTERM, raise KeyboardInterrupt."""
+        """Return when no work is left. After Ctrl-C or a like signal, raise KeyboardInterrupt."""
         self.executor = executor
-        with _catching_interrupts(executor) as interrupted:
-            while not interrupted.is_set():
+        with catching_interrupts(executor.interrupt) as interrupt:
+            while not interrupt.received:
                 self._start_work()
                 if not self.stats.running and not self.backlog.peek():
                     return
@@ -89,7 +87,7 @@ class Scheduler:
             for worker in executor.workers.values():
                 worker.outbox.abandon = True
             self._drain()
-        raise KeyboardInterrupt(f"{self.writer.folder} is saved. The same call resumes it.")
+            raise KeyboardInterrupt(f"{self.writer.folder} is saved. The same call resumes it.")
 
     def _drain(self) -> None:
         deadline = time.monotonic() + GRACE
@@ -265,22 +263,3 @@ class Scheduler:
         for work in worker.work.values():
             if not work.is_trial:  # the first unit that still waits starts it again
                 self._release_waiting(work, None)
-
-
-@contextlib.contextmanager
-def _catching_interrupts(executor: Executor) -> Iterator[threading.Event]:
-    """Turn Ctrl-C and a cluster's SIGTERM into a flag, so that neither lands inside a write."""
-    interrupted = threading.Event()
-
-    def handle(*_: object) -> None:
-        interrupted.set()
-        executor.interrupt()
-
-    main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
-    before = {number: signal.signal(number, handle) for number in numbers}
-    try:
-        yield interrupted
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler or signal.SIG_DFL)
