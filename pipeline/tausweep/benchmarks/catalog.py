@@ -4,14 +4,16 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tausweep.benchmarks.probes import with_triviality
-from tausweep.benchmarks.protocol import Benchmark, HostedDomain, Release
+from tausweep.benchmarks.preflight import try_tasks
+from tausweep.benchmarks.protocol import Benchmark, Release
+from tausweep.benchmarks.selection import SelectedDomain, select_tasks
+from tausweep.benchmarks.selection import open_domain as open_domain
 from tausweep.benchmarks.sources import call_with_source, open_source
 from tausweep.benchmarks.tool_execution import run_to_end
 from tausweep.episode.runner import EpisodeRunner
 from tausweep.episode.task import PromptSet, Rules, Task
 from tausweep.episode.transcript import Json
-from tausweep.errors import InputError, suggest
+from tausweep.errors import InputError
 from tausweep.job import schema
 
 
@@ -29,6 +31,8 @@ class DomainListing:
     runners: dict[str, EpisodeRunner]  # by mode
     tasks: dict[str, Task]
     prompts: dict[str, dict[str, PromptSet]]  # by mode, then by the tasks that have that mode
+    own_files: dict[str, str]  # digests of the job's `tasks` and `policy`, by key
+    warnings: list[str]  # each starts with a key of the benchmark
 
 
 Catalog = dict[str, dict[str, DomainListing]]  # by benchmark, then by domain
@@ -61,44 +65,14 @@ def _read_source(benchmarks: Mapping[str, schema.BenchmarkConfig], modes: Sequen
     return catalog
 
 
-def select_tasks(
-    source: Benchmark, entry: schema.BenchmarkConfig, grading_only: bool = False
-) -> Iterator[tuple[str, HostedDomain, list[Task]]]:
-    """Yield each domain of a job's benchmark by name, with the tasks that the job chose."""
-    names = entry.domains or source.default_domains
-    if not names:
-        raise InputError(f"domains: missing. Add a list from: {', '.join(source.domains())}.")
-    domains = {name: open_domain(source, name, entry.options, grading_only) for name in names}
-    offered = {name: domain.offer(entry) for name, domain in domains.items()}
-    ids = dict.fromkeys(task.id for tasks in offered.values() for task in tasks)
-    for wanted in entry.task_ids or []:
-        if wanted not in ids:
-            split = f"split {entry.split!r}" if entry.split else "the default split"
-            known = ids or [t.id for d in domains.values() for t in d.tasks(entry.split)]
-            raise InputError(f"task_ids: no task {wanted!r} in {split}. {suggest(wanted, known)}")
-    chosen = set(entry.task_ids or ids)
-    for name, domain in domains.items():
-        tasks = [task for task in offered[name] if task.id in chosen][: entry.num_tasks]
-        if not tasks:
-            raise InputError(f"domains: no selected task is in {name}. Remove that domain.")
-        if len({task.id for task in tasks}) < len(tasks):
-            raise InputError(f"domains: two tasks of {name} have one id. Rename one in the source.")
-        yield name, domain, tasks
-
-
-def open_domain(source: Benchmark, name: str, options: Json, grading_only: bool) -> HostedDomain:
-    if name not in source.domains():
-        raise InputError(f"domains: no domain {name!r}. {suggest(name, source.domains())}")
-    return source.domain(name, options, grading_only)
-
-
 async def _list_domains(
     source: Benchmark, entry: schema.BenchmarkConfig, modes: Sequence[str]
 ) -> dict[str, DomainListing]:
     listings = {}
-    for name, domain, chosen in select_tasks(source, entry):
-        tasks = [await with_triviality(domain, task) for task in chosen]
-        listings[name] = DomainListing(
+    for selected in select_tasks(source, entry):
+        domain = selected.domain
+        tasks, warnings = await try_tasks(selected)
+        listings[selected.name] = DomainListing(
             entry.source,
             entry.options,
             source.release(),
@@ -108,9 +82,25 @@ async def _list_domains(
             domain.needs_setup,
             {mode: domain.runner(mode) for mode in modes},
             {task.id: task for task in tasks},
-            {
-                mode: {task.id: given for task in tasks if (given := domain.prompts(task, mode))}
-                for mode in modes
-            },
+            {mode: dict(_prompts(selected, tasks, mode)) for mode in modes},
+            selected.own_files,
+            selected.warnings + warnings,
         )
     return listings
+
+
+def _prompts(
+    selected: SelectedDomain, tasks: list[Task], mode: str
+) -> Iterator[tuple[str, PromptSet]]:
+    """Yield the id and the prompts of each task that has this mode."""
+    for task in tasks:
+        prompts = selected.domain.prompts(task, mode)
+        if prompts and selected.policy:
+            if not prompts.policy or prompts.policy not in prompts.agent_prompt:
+                raise InputError(
+                    f"policy: the agent's prompt in {selected.name} holds no policy to replace. "
+                    "Use an addendum."
+                )
+            prompts = prompts.with_policy(selected.domain.own_policy(selected.policy, task))
+        if prompts:
+            yield task.id, prompts

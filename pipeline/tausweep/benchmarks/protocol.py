@@ -9,9 +9,11 @@ from tausweep.episode.runner import EpisodeRunner
 from tausweep.episode.task import PromptSet, Rules, Task
 from tausweep.episode.transcript import Json
 from tausweep.episode.turns import runner_for
+from tausweep.errors import InputError
 from tausweep.job.schema import BenchmarkConfig, Model
 
 Family = Literal["builtin", "tau2", "tau1", "plugin"]
+OWN_SPLIT = "own"  # the attribute `split` of a task that comes from a job's file
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class HostedDomain(Protocol):
     """One domain of a source. It is loaded once in a process, and all its episodes share it."""
 
     rules: Rules = Rules()
+    solutions_are_verified: bool = False  # whether each of its tasks is known to be solvable
     needs_setup: bool = False  # whether `set_up` must be called before an episode is played
     prompts_are_exact: bool = True  # false if it was opened without options that shape its prompts
 
@@ -59,6 +62,18 @@ class HostedDomain(Protocol):
 
     def prompts(self, task: Task, mode: str) -> PromptSet | None:
         """Return what an episode starts from, or None if the task does not have this mode."""
+
+    def task_schema(self) -> Json:
+        """Return the JSON Schema of a task in a job's file."""
+        raise InputError("tasks: this source plays only its own tasks. Remove the key.")
+
+    def own_definition(self, fields: Json) -> Json:
+        """Return the definition of a task that fits `task_schema`, or raise BadField."""
+        raise NotImplementedError
+
+    def own_policy(self, text: str, task: Task) -> str:
+        """Return the policy of a task, for a job that gives this text in place of the domain's."""
+        return text
 
     def runner(self, mode: str) -> EpisodeRunner:
         """Return the runner that plays this mode."""

@@ -124,10 +124,11 @@ class CellSettings:
     options: Json
     own_tool_models: bool | None = None  # whether the job replaced a model that a tool calls
     scaffold: str | None = None  # how the agent or the simulator differs from the standard one
+    own_files: Mapping[str, str] | None = None  # digests of the job's `tasks` and `policy`
 
     def to_json(self) -> str:
         """Return the text that is stored, whose digest is an episode's `settings_id`."""
-        optional = ("own_tool_models", "scaffold")
+        optional = ("own_tool_models", "scaffold", "own_files")
         fields = {k: v for k, v in asdict(self).items() if v is not None or k not in optional}
         return json.dumps(fields, sort_keys=True)
 

@@ -80,6 +80,11 @@ class PromptSet:
     opening: list[Message]
     user_greeting: str | None = None  # a greeting that only the user hears
 
+    def with_policy(self, policy: str) -> "PromptSet":
+        """Return the prompts with another policy in the place of the one that they hold."""
+        prompt = self.agent_prompt.replace(self.policy, policy, 1)
+        return replace(self, policy=sys.intern(policy), agent_prompt=sys.intern(prompt))
+
     def with_addenda(self, addenda: Mapping[str, str]) -> "PromptSet":
         def extended(text: str, place: str) -> str:
             # The text is interned, so that thousands of episodes hold one copy.

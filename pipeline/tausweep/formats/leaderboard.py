@@ -75,6 +75,9 @@ def export_submission(selection: Selection, folder: Path, metadata_file: Path | 
         changes += protocol_changes(cell, settings)
         added = (settings.addenda or settings.scaffold) if settings else cell.addendum != "default"
         modified_prompts |= bool(added) or cell.mode != "default"
+        own_files = (settings and settings.own_files) or {}
+        modified_prompts |= "policy" in own_files
+        omitted |= "tasks" in own_files
         dates += [episode.started_at.date() for episode in own if episode.started_at]
         entry = selection.manifest.stored_job.benchmarks.get(cell.benchmark)
         count, split = len(selection.planned(cell)), entry.split if entry else None
@@ -156,6 +159,8 @@ def protocol_changes(cell: Cell, settings: CellSettings | None) -> list[str]:
     if settings is None:
         return mode if cell.addendum == "default" else [f"addendum {cell.addendum}", *mode]
     changes = [f"text added to the {place} prompt" for place in settings.addenda]
+    for key, digest in (settings.own_files or {}).items():
+        changes.append(f"{cell.domain}: own {key} in place of the benchmark's ({digest})")
     for name in ("max_steps", "max_errors"):
         if getattr(settings, name) != getattr(Rules, name):
             changes.append(f"{name} {getattr(settings, name)}, not {getattr(Rules, name)}")

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from tausweep.errors import InputError, suggest
 from tausweep.job.references import REFERENCE, PluginReference
-from tausweep.job.schema import Job
+from tausweep.job.schema import ADDENDUM_PLACES, Job
 from tausweep.job.yamlfile import Keys, read_yaml
 
 Checked = TypeVar("Checked", bound=BaseModel)
@@ -80,9 +80,22 @@ def _with_absolute_paths(job: Job, folder: Path) -> Job:
         job.cache = (folder / job.cache.expanduser()).resolve()
     for benchmark in job.benchmarks.values():
         benchmark.source = locate_source(benchmark.source, folder)
+        benchmark.tasks = _locate_files(benchmark.tasks, folder)
+        benchmark.policy = _locate_files(benchmark.policy, folder)
+    for addendum in job.addenda.values():
+        for key in (f"{place}_file" for place in ADDENDUM_PLACES):
+            setattr(addendum, key, _locate_files(getattr(addendum, key), folder))
     for level in (*job.agents.values(), *job.users.values()):
         level.plugin = level.plugin and str(PluginReference.read(level.plugin, folder))
     return job
+
+
+def _locate_files(names: str | dict[str, str] | None, folder: Path) -> Any:
+    """Make a file's path absolute, or each path of a mapping."""
+    if isinstance(names, dict):
+        return {key: _locate_files(name, folder) for key, name in names.items()}
+    # pathlib would raise for a name such as ~$notes.md, and for a loop of links.
+    return names and os.path.realpath(folder / os.path.expanduser(names))  # noqa: PTH111
 
 
 def locate_source(source: str, folder: Path) -> str:

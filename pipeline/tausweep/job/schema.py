@@ -1,5 +1,6 @@
 """Defines the keys and values that a job may have."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -19,6 +20,7 @@ from tausweep.job.references import REFERENCE
 
 Mode = Literal["default", "no-user", "oracle-plan"]
 Factor = Literal["benchmark", "domain", "mode", "agent", "user", "addendum", "reasoning"]
+ADDENDUM_PLACES = ("agent", "policy", "user")
 
 _MISPLACED = {
     "api_key": "put the key in an environment variable, and name that in `api_key_env`",
@@ -83,6 +85,13 @@ def _check_local(path: Any) -> Any:
     return path
 
 
+def _check_file_name(name: Any) -> Any:
+    name = os.fspath(name) if isinstance(name, os.PathLike) else name
+    if isinstance(name, list) or (isinstance(name, str) and not re.fullmatch(r"[^\n\0]+", name)):
+        raise ValueError("give the path of a file, and not its contents")
+    return name
+
+
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
 
@@ -105,6 +114,7 @@ Positive = Annotated[float, Field(gt=0)]
 Dollars = Annotated[float, Field(ge=0)]
 Params = Annotated[dict[str, JsonValue], MayBeBlank, AfterValidator(check_params)]
 Levels = Annotated[dict[Factor, Annotated[list[Label], OneOrMany]], NonEmpty]
+FileName = Annotated[str, BeforeValidator(_check_file_name)]
 Url = Annotated[str, AfterValidator(_check_url)]
 
 
@@ -196,18 +206,43 @@ class BenchmarkConfig(Section):
     num_tasks: Count | None = None
     options: Annotated[dict[str, JsonValue], MayBeBlank] = {}
     tool_models: dict[Literal["embedder", "reranker"], Model] = {}
+    tasks: FileName | None = Field(None, description="A file of tasks, in place of the source's.")
+    policy: FileName | None = Field(None, description="A text file, in place of the policy.")
+
+    @model_validator(mode="after")
+    def _files_have_one_domain(self) -> Self:
+        if (self.tasks or self.policy) and len(self.domains or ()) > 1:
+            key = "tasks" if self.tasks else "policy"
+            raise ValueError(f"`{key}` is for one domain. Give each domain a benchmark of its own")
+        if self.tasks and self.split not in (None, "base"):
+            raise ValueError("a file of `tasks` has no `split`. Pick from it with `task_ids`")
+        return self
 
 
 class Addendum(Section):
-    """Text that is appended to a prompt, either the same in every domain or given by domain."""
+    """Text that is appended to a prompt, either the same in every domain or given by domain.
+
+    Each text is written in the job, or is in the file that the key with `_file` names.
+    """
 
     agent: str | dict[str, str] | None = None
     policy: str | dict[str, str] | None = None
     user: str | dict[str, str] | None = None
+    agent_file: FileName | dict[str, FileName] | None = None
+    policy_file: FileName | dict[str, FileName] | None = None
+    user_file: FileName | dict[str, FileName] | None = None
+
+    @model_validator(mode="after")
+    def _text_or_file(self) -> Self:
+        for place in ADDENDUM_PLACES:
+            if getattr(self, place) and getattr(self, f"{place}_file"):
+                raise ValueError(f"give either `{place}` or `{place}_file`")
+        return self
 
     def for_domain(self, domain: str) -> dict[str, str]:
+        """Return the texts that are written in the job. `read_addenda` puts the files' there."""
         texts = {at: text.get(domain) if isinstance(text, dict) else text for at, text in self}
-        return {at: text for at, text in texts.items() if text}
+        return {at: text for at in ADDENDUM_PLACES if (text := texts[at])}
 
 
 class Limit(Section):

@@ -2,9 +2,9 @@
 
 import functools
 
-from tausweep.benchmarks.catalog import select_tasks
-from tausweep.benchmarks.probes import AuditFindings, probe
+from tausweep.benchmarks.probes import AuditFindings, probe, probe_solution
 from tausweep.benchmarks.protocol import HostedDomain
+from tausweep.benchmarks.selection import select_tasks
 from tausweep.benchmarks.sources import call_with_source, open_source
 from tausweep.benchmarks.tool_execution import run_to_end
 from tausweep.episode.task import Task
@@ -26,8 +26,10 @@ def audit_job(job: Job) -> list[AuditFindings]:
 def _audit_benchmark(label: str, entry: BenchmarkConfig) -> list[AuditFindings]:
     selected = select_tasks(open_source(entry.source), entry, grading_only=True)
     return [
-        run_to_end(_audit(AuditFindings(label, name, len(tasks)), domain, tasks))
-        for name, domain, tasks in selected
+        run_to_end(
+            _audit(AuditFindings(label, each.name, len(each.tasks)), each.domain, each.tasks)
+        )
+        for each in selected
     ]
 
 
@@ -37,7 +39,7 @@ async def _audit(found: AuditFindings, domain: HostedDomain, tasks: list[Task]) 
         recited = idle
         if task.facts and not idle:
             recited, _ = await probe(domain, task, says=domain.database_text(task))
-        solved, errors = await probe(domain, task, task.actions, " ".join(task.facts))
+        solved, errors = await probe_solution(domain, task)
         if idle:
             ids = found.only_the_judge_decides if task.needs_judge else found.do_nothing_passes
             ids.append(task.id)
@@ -46,7 +48,7 @@ async def _audit(found: AuditFindings, domain: HostedDomain, tasks: list[Task]) 
         if not solved:
             found.oracle_fails.append(task.id)
         if errors:
-            found.raising_actions[task.id] = errors
+            found.raising_actions[task.id] = list(map(str, errors))
     found.do_nothing = len(found.do_nothing_passes) / found.tasks
     found.recite = len(found.recite_passes) / found.tasks
     found.oracle = 1 - len(found.oracle_fails) / found.tasks

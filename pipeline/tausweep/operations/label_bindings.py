@@ -16,6 +16,7 @@ from tausweep.runtime.plan import Plan, PlannedCell
 from tausweep.store.manifest import LabelBinding
 
 _SHOWN = 8
+_OWN_FILES = ("tasks", "policy")
 
 
 def bindings_of(plan: Plan) -> list[LabelBinding]:
@@ -40,6 +41,8 @@ def _settings(plan: Plan, cell: PlannedCell) -> Iterator[tuple[str, str, Any]]:
     entry = f"benchmarks.{labels.benchmark}"
     yield "benchmark", f"{entry}.options", cell.listing.options
     yield "benchmark domain", f"{entry}.source", cell.listing.content_hash
+    for key in _OWN_FILES:
+        yield "benchmark domain", f"{entry}.{key}", cell.listing.own_files.get(key)
     setup = _model(models["agent"], agent) | cell.scaffold.changes() | _plugin(plan, agent)
     yield "agent", f"agents.{labels.agent}", setup
     effort = agent.reasoning.get(labels.reasoning, job.reasoning[labels.reasoning])
@@ -83,7 +86,7 @@ def extend_bindings(
     cells = graded.select(FACTORS).unique().collect().to_dicts()
     bound = {
         json.dumps([binding.where, binding.key]): binding
-        for binding in old
+        for binding in [*_without_own_files(old), *old]
         if any(binding.where.items() <= cell.items() for cell in cells)
     }
     changed: dict[str, str] = {}
@@ -93,6 +96,15 @@ def extend_bindings(
     if changed:
         refuse([f"{key} ({change})" for key, change in changed.items()])
     return list(bound.values())
+
+
+def _without_own_files(bindings: list[LabelBinding]) -> Iterator[LabelBinding]:
+    """Yield what holds for each source of a run that is older than `tasks` and `policy`."""
+    for binding in bindings:
+        entry, _, name = binding.key.rpartition(".")
+        if name == "source" and "benchmark" in binding.where:
+            for key in _OWN_FILES:
+                yield LabelBinding(where=binding.where, key=f"{entry}.{key}", value=None)
 
 
 def _compared(binding: LabelBinding) -> Any:

@@ -3,7 +3,7 @@
 import functools
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +13,11 @@ from tausweep.episode.records import CellSettings
 from tausweep.episode.scaffold import Scaffold
 from tausweep.episode.task import Rules
 from tausweep.errors import InputError, suggest
+from tausweep.job.addenda import read_addenda
 from tausweep.job.cells import Cell, list_cells
 from tausweep.job.modes import has_user
 from tausweep.job.references import PluginReference
-from tausweep.job.schema import Job, Model, Pluggable
+from tausweep.job.schema import Addendum, Job, Model, Pluggable
 from tausweep.models.retirement import retirement_warnings
 from tausweep.operations.endpoints import EndpointRegistry
 from tausweep.plugins.participant import PluginParticipant
@@ -36,14 +37,18 @@ def plan_job(job: Job, folders: Sequence[Path], rehearse: bool = False) -> Plan:
     bundles = pack_plugins(job)
     catalog = read_catalog(job.benchmarks, job.modes)
     _check_references(job, catalog)
+    addenda = read_addenda(job, dict.fromkeys(name for each in catalog.values() for name in each))
     registry = EndpointRegistry(job, rehearse)
     cells = [
-        _plan_cell(job, cell, catalog[cell.benchmark][cell.domain], registry)
+        _plan_cell(job, cell, catalog[cell.benchmark][cell.domain], addenda, registry)
         for cell in list_cells(job, {label: list(domains) for label, domains in catalog.items()})
     ]
     reviewer = registry.add("reviewer", "reviewer", job.reviewer, Rules()) if job.reviewer else None
     plan = Plan(registry.settings(folders), cells, job.max_concurrency, job, reviewer, bundles)
     _check_size(plan.episodes)
+    for label, domain in dict.fromkeys(cell.labels[:2] for cell in cells):
+        for warning in catalog[label][domain].warnings:
+            log.warning("benchmarks.%s.%s", label, warning)
     return plan
 
 
@@ -92,7 +97,11 @@ def _check_size(episodes: int) -> None:
 
 
 def _plan_cell(
-    job: Job, cell: Cell, listing: DomainListing, registry: EndpointRegistry
+    job: Job,
+    cell: Cell,
+    listing: DomainListing,
+    addenda: Mapping[str, Addendum],
+    registry: EndpointRegistry,
 ) -> PlannedCell:
     if not listing.prompts[cell.mode]:
         raise InputError(
@@ -121,10 +130,11 @@ def _plan_cell(
         job.seed,
         rules.max_steps,
         rules.max_errors,
-        job.addenda[cell.addendum].for_domain(cell.domain),
+        addenda[cell.addendum].for_domain(cell.domain),
         listing.options,
         any(models[use].model != usual[use].model for use in usual.keys() & models.keys()),
         ", ".join(changes) or None,
+        listing.own_files or None,
     )
     participants = {role: participant_for(level) for role, level in levels.items()}
     needs_setup = listing.needs_setup and not registry.rehearse
@@ -152,15 +162,6 @@ def participant_for(level: Pluggable) -> ParticipantFactory:
 
 def _check_references(job: Job, catalog: Catalog) -> None:
     """Refuse a misspelt name, which would otherwise leave a level silently without effect."""
-    domains = dict.fromkeys(domain for listings in catalog.values() for domain in listings)
-    for label, addendum in job.addenda.items():
-        for place, text in addendum:
-            for domain in text if isinstance(text, dict) else ():
-                if domain not in domains:
-                    key = f"addenda.{label}.{place}.{domain}"
-                    raise InputError(
-                        f"{key}: the job has no such domain. {suggest(domain, domains)}"
-                    )
     for label, benchmark in job.benchmarks.items():
         used = {use for listing in catalog[label].values() for use in listing.tool_models}
         for use in benchmark.tool_models.keys() - used:

@@ -97,6 +97,7 @@ def _settings(row: Json) -> str:
     ]
     others = {n: getattr(settings, n) for n in ("max_steps", "max_errors", "options", "scaffold")}
     others["addenda"] = list(settings.addenda)
+    others["own"] = list(settings.own_files or ())
     return "\n".join([*lines, " ".join(f"{k}={json.dumps(v)}" for k, v in others.items() if v)])
 
 

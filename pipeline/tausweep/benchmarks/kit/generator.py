@@ -42,7 +42,7 @@ class Generator:
         with _as_bad_input(kind):
             self.tools = tools_of(kind)
             self.intents = {intent.name: intent for intent in kind.intents}
-            self._assertions = {intent.name: _assertions(intent) for intent in kind.intents}
+            self.assertions = {intent.name: _assertions(intent) for intent in kind.intents}
         self._cycle = functools.cache(self._make_cycle)
 
     def sample(self, number: int, seed: int) -> tuple[str, Json]:
@@ -149,18 +149,18 @@ class Generator:
         return {
             "actions": actions,
             "basis": ["assertion", "database"],
-            "records": self._records(world.state),
+            "records": self.records(world.state),
         }
 
-    def _records(self, state: Json) -> Json:
+    def records(self, state: Json) -> Json:
         return {key: state[key] for key in self.kind.records}
 
     def check(self, definition: Json, state: Json) -> list[Check]:
-        known = self._assertions[definition["intent"]]
+        known = self.assertions.get(definition["intent"], {})  # a job's own task may have none
         names = [name for name in (definition["intent"], *definition["faults"]) if name in known]
         checks = [Check("assertion", name, bool(known[name](state))) for name in names]
         if definition.get("records"):
-            checks.append(check_database(definition["records"], self._records(state)))
+            checks.append(check_database(definition["records"], self.records(state)))
         return checks
 
 

@@ -8,6 +8,7 @@ from tausweep.benchmarks import protocol
 from tausweep.benchmarks.kit import prompts
 from tausweep.benchmarks.kit.domain import Domain
 from tausweep.benchmarks.kit.generator import MAX_TASKS, Generator, Options
+from tausweep.benchmarks.kit.own_tasks import OwnTask, own_definition
 from tausweep.benchmarks.kit.tasks import read_task
 from tausweep.episode.interfaces import Environment, ToolResult
 from tausweep.episode.records import Check
@@ -47,6 +48,8 @@ class KitBenchmark(protocol.Benchmark):
 
 
 class _KitDomain(protocol.HostedDomain):
+    solutions_are_verified = True
+
     def __init__(self, generator: Generator, content_hash: str) -> None:
         self.generator = generator
         self.kind = generator.kind
@@ -88,17 +91,27 @@ class _KitDomain(protocol.HostedDomain):
         return self.parse(task_id, definition, {}) if definition else None
 
     def parse(self, task_id: str, definition: Json, attributes: Json) -> Task:
-        described = {name: definition[name] for name in ("intent", "persona", "details")}
+        described = {
+            k: definition[k] for k in ("intent", "persona", "details") if definition.get(k)
+        }
         writes = sum(self.generator.tools[step["name"]].writes for step in definition["actions"])
         counts = {"faults": len(definition["faults"]), "writes": writes}
-        return read_task(task_id, definition, described | counts)
+        return read_task(task_id, definition, attributes | described | counts)
+
+    def task_schema(self) -> Json:
+        return OwnTask.model_json_schema()
+
+    def own_definition(self, fields: Json) -> Json:
+        return own_definition(self.generator, fields)
 
     def database_text(self, task: Task) -> str:
         return json.dumps(task.definition["state"])
 
-    def prompts(self, task: Task, mode: str) -> PromptSet:
+    def prompts(self, task: Task, mode: str) -> PromptSet | None:
         policy = self.kind.policy
         if not has_user(mode):
+            if task.definition["ticket"] is None:
+                return None
             prompt = prompts.SOLO_AGENT.format(policy=policy, ticket=task.definition["ticket"])
             return PromptSet(prompt, policy, self.solo_tools, None, [], [])
         user_prompt = prompts.USER.format(scenario=task.scenario)

@@ -11,10 +11,11 @@ from typing import Any
 
 from tausweep.benchmarks.hosting import bare_package, stubbed
 from tausweep.benchmarks.overlay import Shared, Table, touched_records
+from tausweep.benchmarks.own.fields import parameters_of, read_call, typed_by_looks
 from tausweep.benchmarks.protocol import Benchmark, HostedDomain, Release, Services
 from tausweep.benchmarks.provenance import commit_of, hash_files
 from tausweep.benchmarks.tau1.runner import Tau1Runner
-from tausweep.benchmarks.tau1.tasks import read_task
+from tausweep.benchmarks.tau1.tasks import RESPOND, read_task
 from tausweep.benchmarks.tool_execution import in_fork, may_hang
 from tausweep.episode.difference import check_database
 from tausweep.episode.interfaces import Environment, ToolResult
@@ -84,6 +85,19 @@ class Tau1Domain(HostedDomain):
     def parse(self, task_id: str, definition: Json, attributes: Json) -> Task:
         writes = sum(named_like_a_write(action["name"]) for action in definition["actions"])
         return read_task(task_id, definition, attributes | {"writes": writes})
+
+    def task_schema(self) -> Json:
+        schema: Json = sys.modules["tau_bench.types"].Task.model_json_schema()
+        schema["properties"]["id"] = {"type": "string"}
+        return schema
+
+    def own_definition(self, fields: Json) -> Json:
+        tools = parameters_of(self.template.tools_info)
+        for number, action in enumerate(fields["actions"]):
+            if action["name"] != RESPOND:
+                read_call(action, ("name", "kwargs"), tools, f"actions.{number}")
+        kind = sys.modules["tau_bench.types"].Task
+        return dict(kind.model_validate(typed_by_looks(fields)).model_dump(mode="json"))
 
     def finder(self, split: str | None) -> Callable[[str], Task | None]:
         return {task.id: task for task in self.tasks(split)}.get  # ids restart in each split

@@ -1,5 +1,6 @@
 """Hosts the banking_knowledge domain, whose tools search documents in one of several settings."""
 
+import dataclasses
 import functools
 import itertools
 import os
@@ -10,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from tausweep.benchmarks.own.fields import BadField
 from tausweep.benchmarks.protocol import Services
 from tausweep.benchmarks.tau2.domain import Tau2Domain
 from tausweep.benchmarks.tau2.environment import Tau2Environment
@@ -28,6 +30,7 @@ from tausweep.job.schema import Model
 NAME = "banking_knowledge"
 _DEFAULT_RETRIEVAL = "alltools"
 _DISCOVERABLE = "call_discoverable_agent_tool"
+_DOCUMENTS_AT = {"full_kb": "{{full_knowledge_base}}", "golden_retrieval": "{{required_documents}}"}
 _TUNABLE = ("top_k", "grep_top_k", "case_sensitive", "reranker_min_score")
 _SHELL_VARIABLES = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "USER")
 # With more shells at once, the machine's load would trip upstream's timeout.
@@ -113,6 +116,35 @@ class Banking(Tau2Domain):
         if self.variant.name != "golden_retrieval":
             return super().policy(task, solo)
         return str(self.retrieval.build_policy(self.variant, self.knowledge, task))
+
+    def own_policy(self, text: str, task: Task) -> str:
+        """Fill the text in as upstream fills in its own, which some settings put documents in."""
+        marker = _DOCUMENTS_AT.get(self.variant.name)
+        if marker and marker not in text:
+            raise InputError(
+                f"policy: under {self.variant.name}, the documents are part of the policy. "
+                f"Write {marker} where they go."
+            )
+        template = SimpleNamespace(exists=lambda: True, read_text=lambda **_: text)
+        variant = dataclasses.replace(self.variant, prompt_template=template)
+        try:
+            return str(
+                self.retrieval.build_policy(variant, self.knowledge, self.worlds.parse(task))
+            )
+        except FileNotFoundError as error:
+            raise InputError(f"policy: {error}. Correct its name.") from None
+
+    def own_definition(self, fields: Json) -> Json:
+        for number, name in enumerate(fields.get("required_documents") or ()):
+            if name not in self._document_names:  # upstream would leave it out
+                problem = f"no document {name!r}. {suggest(name, self._document_names)}"
+                raise BadField(f"required_documents.{number}", problem)
+        return super().own_definition(fields)
+
+    @functools.cached_property
+    def _document_names(self) -> dict[str, None]:
+        documents = self.knowledge.get_all_documents()
+        return dict.fromkeys(name for each in documents for name in (each.id, each.title))
 
     def tool_models(self) -> Mapping[str, Model]:
         models: dict[str, Model] = {}

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tausweep.benchmarks.protocol import HostedDomain, Services
+from tausweep.benchmarks.own.fields import BadField, typed_by_looks
+from tausweep.benchmarks.protocol import OWN_SPLIT, HostedDomain, Services
 from tausweep.benchmarks.provenance import hash_files
 from tausweep.benchmarks.tau2.environment import Tau2Environment
 from tausweep.benchmarks.tau2.importer import upstream
+from tausweep.benchmarks.tau2.own_tasks import TaskChecker
 from tausweep.benchmarks.tau2.tasks import read_message, read_task
 from tausweep.benchmarks.tau2.worlds import WorldFactory
 from tausweep.episode.interfaces import Environment
@@ -64,16 +66,35 @@ class Tau2Domain(HostedDomain):
     def _load(self, split: str | None) -> list[Task]:
         takes_split = inspect.signature(self.module.get_tasks).parameters
         tasks = self.module.get_tasks(split) if takes_split else self.module.get_tasks()
-        return [self.parse(task.id, task.model_dump(mode="json"), {}) for task in tasks]
+        return [self.parse(task.id, _definition(task), {}) for task in tasks]
 
     def parse(self, task_id: str, definition: Json, attributes: Json) -> Task:
         actions = read_task(definition, {}).actions
         writes = sum(self.worlds.tool_types.get(action.name) == "write" for action in actions)
         known: Json = {"writes": writes}
         for split in ("train", "test"):
-            if task_id in self.splits.get(split, ()):
+            if attributes.get("split") != OWN_SPLIT and task_id in self.splits.get(split, ()):
                 known["split"] = split
         return read_task(definition, attributes | known)
+
+    def task_schema(self) -> Json:
+        return dict(upstream("data_model.tasks").Task.model_json_schema())
+
+    def own_definition(self, fields: Json) -> Json:
+        self._checker.check(fields)
+        parsed = upstream("data_model.tasks").Task.model_validate(typed_by_looks(fields))
+        definition = _definition(parsed)
+        if parsed.initial_state:
+            try:
+                self.worlds.start(read_task(definition, {}), solo=False)
+            except Exception as error:
+                problem = f"cannot be set up: {' '.join(str(error).split()):.300}"
+                raise BadField("initial_state", problem) from None
+        return definition
+
+    @functools.cached_property
+    def _checker(self) -> TaskChecker:
+        return TaskChecker(self.worlds)
 
     def database_text(self, task: Task) -> str:
         toolkits = self.worlds.start(task, solo=False).toolkits().values()
@@ -138,3 +159,13 @@ class Tau2Domain(HostedDomain):
 
     async def open(self, task: Task, mode: str, services: Services) -> Environment:
         return await Tau2Environment(self.worlds, task, not has_user(mode), services).start()
+
+
+def _definition(task: Any) -> Json:
+    """Dump a task without the time of its loading, which upstream stamps on each message."""
+    definition: Json = task.model_dump(mode="json")
+    history = task.initial_state and task.initial_state.message_history
+    for number, message in enumerate(history or ()):
+        if "timestamp" not in message.model_fields_set:
+            definition["initial_state"]["message_history"][number]["timestamp"] = None
+    return definition
