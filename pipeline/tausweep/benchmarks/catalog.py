@@ -84,7 +84,7 @@ async def _list_domains(
             {task.id: task for task in tasks},
             {mode: dict(_prompts(selected, tasks, mode)) for mode in modes},
             selected.own_files,
-            selected.warnings + warnings,
+            domain.warnings() + selected.warnings + warnings,
         )
     return listings
 

@@ -16,6 +16,12 @@ def bare_package(name: str, folder: Path) -> ModuleType:
     return importlib.util.module_from_spec(spec)
 
 
+def make_importable(folder: Path) -> None:
+    """Let a fork import the modules that it keeps beside its package, as its own runner does."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
 @contextlib.contextmanager
 def stubbed(library: str, **names: object) -> Iterator[None]:
     """Replace a library by a stub with these names for a while, unless it is loaded already."""

@@ -46,6 +46,10 @@ class HostedDomain(Protocol):
     def content_hash(self) -> str:
         """Return a digest of the tools and data. Tasks and prompts are compared one by one."""
 
+    def warnings(self) -> list[str]:
+        """Return what a job's author should know of this domain, each after a benchmark's key."""
+        return []
+
     def tasks(self, split: str | None) -> list[Task]:
         """Return the tasks of a split, or of the source's default one."""
 

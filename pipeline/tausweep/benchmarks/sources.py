@@ -1,5 +1,6 @@
 """Opens the benchmark that a job's `source` names."""
 
+import functools
 import importlib.util
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,7 @@ from tausweep.benchmarks.kit.host import KitBenchmark
 from tausweep.benchmarks.protocol import Benchmark, Release
 from tausweep.benchmarks.tau1.host import Tau1
 from tausweep.benchmarks.tau2.host import Tau2
+from tausweep.benchmarks.working_directory import working_in
 from tausweep.errors import InputError
 from tausweep.job.references import REFERENCE, PluginReference
 from tausweep.plugins.bundle import bundle_of
@@ -49,10 +51,16 @@ def upstream_package(source: str) -> str | None:
 def call_with_source(source: str, function: Callable[[], T]) -> T:
     """Call a function that opens this source, in a process of its own unless it is built in."""
     if package := upstream_package(source):
-        return call_in_subprocess(function, [package])
+        checkout = None if source == "installed" else Path(source)
+        return call_in_subprocess(functools.partial(_call_from, checkout, function), [package])
     if source == "builtin":
         return function()
     return call_in_subprocess(function, packages_of(PluginReference.read(source)))
+
+
+def _call_from(checkout: Path | None, function: Callable[[], T]) -> T:
+    with working_in(checkout if checkout and checkout.is_dir() else None):
+        return function()
 
 
 def installed_package() -> Path:

@@ -19,6 +19,7 @@ from tausweep.episode.transcript import Json
 T = TypeVar("T")
 
 CPU_SECONDS = 3
+TOOL_THREAD = "tausweep-tool"  # the name of each thread that makes one call, and then ends
 TIMED_OUT = ToolResult("Error: the tool took too long, and was stopped.", True)
 _fork_slots = threading.Semaphore(os.cpu_count() or 1)
 
@@ -52,7 +53,7 @@ async def in_thread(function: Callable[[], T]) -> T:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=work, daemon=True).start()
+    threading.Thread(target=work, name=TOOL_THREAD, daemon=True).start()
     return await asyncio.wrap_future(future)
 
 

@@ -17,6 +17,7 @@ from tausweep.benchmarks.tau2.domain import Tau2Domain
 from tausweep.benchmarks.tau2.environment import Tau2Environment
 from tausweep.benchmarks.tau2.importer import missing_library, upstream
 from tausweep.benchmarks.tau2.providers import route_through_gateway, with_providers
+from tausweep.benchmarks.tau2.registry import Registry
 from tausweep.benchmarks.tau2.worlds import WorldFactory
 from tausweep.benchmarks.tool_execution import in_thread
 from tausweep.episode.faults import Blame, EpisodeFault, Reason
@@ -64,13 +65,15 @@ def _pipelines(environment: Any) -> list[Any]:
 class Banking(Tau2Domain):
     """The banking domain in one retrieval setting."""
 
-    def __init__(self, options: Json, grading_only: bool) -> None:
+    def __init__(
+        self, options: Json, grading_only: bool, registry: Registry, folder: Path | None
+    ) -> None:
         if grading_only:  # grading is the same in every setting, and this one needs nothing
             options, self.prompts_are_exact = {"retrieval_variant": "no_knowledge"}, False
-        super().__init__(NAME, options)
+        super().__init__(NAME, options, registry, folder)
         self.retrieval = upstream(f"domains.{NAME}.retrieval")
         self.variant = self._variant(options)
-        self.worlds = BankingWorldFactory(NAME, self.worlds.build)
+        self.worlds = BankingWorldFactory(NAME, self.worlds.build, folder)
         self.worlds.fast_tools = True  # BankingEnvironment gives searches and the shell a thread
         route_through_gateway()
         _patch_search_and_shell()
@@ -108,7 +111,8 @@ class Banking(Tau2Domain):
     def tasks(self, split: str | None) -> list[Task]:
         tasks = super().tasks(split)
         folder = Path(self.module.KNOWLEDGE_TASK_SET_PATH)
-        if len(tasks) != len(list(folder.glob("task_*.json"))):  # upstream skips those that fail
+        # Upstream skips the files that fail.
+        if len(self._every_task) < len(list(folder.glob("task_*.json"))):
             raise InputError(f"source: some task files in {folder} do not load. Restore them.")
         return tasks
 

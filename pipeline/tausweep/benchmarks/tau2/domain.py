@@ -13,8 +13,11 @@ from tausweep.benchmarks.provenance import hash_files
 from tausweep.benchmarks.tau2.environment import Tau2Environment
 from tausweep.benchmarks.tau2.importer import upstream
 from tausweep.benchmarks.tau2.own_tasks import TaskChecker
+from tausweep.benchmarks.tau2.registry import Registry, imported, module_of
+from tausweep.benchmarks.tau2.task_sets import TaskSets
 from tausweep.benchmarks.tau2.tasks import read_message, read_task
 from tausweep.benchmarks.tau2.worlds import WorldFactory
+from tausweep.benchmarks.working_directory import names_relative_paths, threads_can_work_apart
 from tausweep.episode.interfaces import Environment
 from tausweep.episode.task import PromptSet, Task
 from tausweep.episode.transcript import Json, Message
@@ -25,56 +28,60 @@ _NOT_OPTIONS = ("db", "user_db", "solo_mode", "task", "read_log_allowlist")
 
 
 class Tau2Domain(HostedDomain):
-    def __init__(self, name: str, options: Json) -> None:
-        self.name = name
-        self.module = upstream(f"domains.{name}.environment")
-        parameters = inspect.signature(self.module.get_environment).parameters
+    def __init__(self, name: str, options: Json, registry: Registry, folder: Path | None) -> None:
+        """Load the domain with this name. `folder` is where its relative paths start, if any."""
+        build = imported(registry.environments[name])
+        self.module: Any = module_of(build)
+        self.task_sets = TaskSets(name, self.module, registry)
+        # The name of its code's folder, which several registered domains may share.
+        place = self.module.__name__.split(".")
+        self.name = place[2] if place[1:2] == ["domains"] and len(place) > 2 else name
+        parameters = inspect.signature(build).parameters
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         known = [option for option in parameters if option not in _NOT_OPTIONS]
         for option in options:
             if option not in known and not takes_any:
                 fix = suggest(option, known)
                 raise InputError(f"options.{option}: {name} has no such option. {fix}")
-        self.worlds = WorldFactory(name, functools.partial(self.module.get_environment, **options))
+        self.worlds = WorldFactory(self.name, functools.partial(build, **options), folder)
+        if folder and not threads_can_work_apart():
+            code = Path(inspect.getfile(self.module)).parent.rglob("*.py")
+            self.worlds.fast_tools |= names_relative_paths(code, folder)
         self._schemas: dict[Any, list[Json]] = {}
 
     def content_hash(self) -> str:
         code = Path(self.module.__file__).parent
         data = upstream("utils.utils").DATA_DIR / "tau2/domains" / self.name
         task_files = ("task", "split_")
-        files = [*code.glob("*.py"), *(code.parents[1] / "environment").glob("*.py")]
+        files = [*code.glob("*.py"), *Path(upstream("environment").__path__[0]).glob("*.py")]
         files += (f for f in data.rglob("*") if not str(f.relative_to(data)).startswith(task_files))
         return hash_files(files)
 
     def tasks(self, split: str | None) -> list[Task]:
-        splits = self.splits or ["base"]
-        if split and split not in splits:
-            raise InputError(f"split: {self.name} has no split {split!r}. {suggest(split, splits)}")
-        return self._load(split or ("base" if "base" in self.splits else None))
+        attributes = {"split": split} if self.task_sets.is_other_set(split) else {}
+        return self._parse_all(self.task_sets.load(split), attributes)
 
     def finder(self, split: str | None) -> Callable[[str], Task | None]:
+        if self.task_sets.is_other_set(split):
+            return {task.id: task for task in self.tasks(split)}.get
         return self._every_task.get  # ids are unique over all splits
 
     @functools.cached_property
     def _every_task(self) -> dict[str, Task]:
-        return {task.id: task for task in self._load(None)}
+        return {task.id: task for task in self._parse_all(self.task_sets.every_task(), {})}
 
-    @functools.cached_property
-    def splits(self) -> Json:
-        return getattr(self.module, "get_tasks_split", dict)() or {}
-
-    def _load(self, split: str | None) -> list[Task]:
-        takes_split = inspect.signature(self.module.get_tasks).parameters
-        tasks = self.module.get_tasks(split) if takes_split else self.module.get_tasks()
-        return [self.parse(task.id, _definition(task), {}) for task in tasks]
+    def _parse_all(self, tasks: list[Any], attributes: Json) -> list[Task]:
+        return [self.parse(task.id, _definition(task), attributes) for task in tasks]
 
     def parse(self, task_id: str, definition: Json, attributes: Json) -> Task:
         actions = read_task(definition, {}).actions
         writes = sum(self.worlds.tool_types.get(action.name) == "write" for action in actions)
         known: Json = {"writes": writes}
-        for split in ("train", "test"):
-            if attributes.get("split") != OWN_SPLIT and task_id in self.splits.get(split, ()):
-                known["split"] = split
+        given = attributes.get("split")
+        if given != OWN_SPLIT and not self.task_sets.is_other_set(given):
+            for split in ("train", "test"):
+                if task_id in self.task_sets.splits.get(split, ()):
+                    known["split"] = split
         return read_task(definition, attributes | known)
 
     def task_schema(self) -> Json:

@@ -11,6 +11,7 @@ import pickle
 import sys
 import uuid
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,6 +19,7 @@ from pydantic import BaseModel
 
 from tausweep.benchmarks.overlay import Shared, Table
 from tausweep.benchmarks.tau2.importer import upstream
+from tausweep.benchmarks.working_directory import working_in
 from tausweep.episode.task import Task
 from tausweep.errors import InputError
 
@@ -32,8 +34,9 @@ _ids: contextvars.ContextVar[Iterator[int]] = contextvars.ContextVar("ids")
 class World:
     """An upstream environment whose new ids are the same on every replay."""
 
-    def __init__(self, environment: Any) -> None:
+    def __init__(self, environment: Any, folder: Path | None = None) -> None:
         self.environment = environment
+        self.folder = folder  # where its relative paths start
         self.ids = itertools.count()
 
     def toolkits(self) -> dict[str, Any]:
@@ -49,7 +52,8 @@ class World:
             table.reading = True
         token = _ids.set(self.ids)
         try:
-            yield self.environment
+            with working_in(self.folder):
+                yield self.environment
         finally:
             _ids.reset(token)
             for table in views:
@@ -59,8 +63,9 @@ class World:
 class WorldFactory:
     """Makes the worlds of one domain, as copies of a template that is built once."""
 
-    def __init__(self, name: str, build: Callable[..., Any]) -> None:
+    def __init__(self, name: str, build: Callable[..., Any], folder: Path | None) -> None:
         self.name = name
+        self.folder = folder
         self.build = build
         self.fast_tools = name in FAST_DOMAINS
         self.references: dict[Task, World] = {}  # each task's end state under its own solution
@@ -72,13 +77,17 @@ class WorldFactory:
         """Return the environment as upstream built it. It must never be written to."""
         if solo not in self._templates:
             try:
-                built = self.build(solo_mode=True) if solo else self.build()
+                built = self._built(solo)
             except FileNotFoundError as error:
                 raise InputError(f"source: it lacks {error.filename}. Restore that file.") from None
             for kit in World(built).toolkits().values():
                 _make_repeatable(kit)
             self._templates[solo] = built
         return self._templates[solo]
+
+    def _built(self, solo: bool) -> Any:
+        with working_in(self.folder):
+            return self.build(solo_mode=True) if solo else self.build()
 
     @functools.cached_property
     def has_solo(self) -> bool:
@@ -105,7 +114,7 @@ class WorldFactory:
         kind = solo, self.name in COPY_ON_WRITE and not data
         if kind not in self._copiers:
             self._copiers[kind] = self._copier(*kind)
-        world = World(self._copiers[kind]())
+        world = World(self._copiers[kind](), self.folder)
         self.fit(world.environment, task)
         with world.active() as environment:
             environment.set_state(
@@ -152,7 +161,7 @@ class WorldFactory:
             TemplatePickler(buffer, pickle.HIGHEST_PROTOCOL).dump(template)
         except (pickle.PicklingError, TypeError, AttributeError):
             # A lab's domain may hold a lock or a connection. Build it anew, as upstream does.
-            return functools.partial(self.build, **({"solo_mode": True} if solo else {}))
+            return functools.partial(self._built, solo)
         pickled = buffer.getvalue()
         return lambda: TemplateUnpickler(io.BytesIO(pickled)).load()
 
