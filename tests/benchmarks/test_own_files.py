@@ -75,7 +75,8 @@ def test_own_tasks_and_policy_are_played_and_graded_without_the_files(workers, c
     assert DOMAIN.kind.policy[:200] not in texts
     assert "benchmarks.b" not in caplog.text
     Path("tasks.json").unlink()
-    assert json.loads(command("regrade", "run", "-o", "again", "--json").stdout)["changed"] == []
+    again = json.loads(command("regrade", "run", "-o", "again", "--json").stdout)
+    assert (again["regraded"], again["changed"], again["scenario_changed"]) == (6, [], [])
 
 
 def test_the_contents_are_the_label_and_the_place_is_not():

@@ -59,6 +59,12 @@ class HostedDomain(Protocol):
 
     def finder(self, split: str | None) -> Callable[[str], Task | None]:
         """Return a function that finds today's version of a stored task of this split by its id."""
+        if split == OWN_SPLIT:  # a task of the source's with the same id is another task
+            return lambda _: None
+        return self.source_finder(split)
+
+    def source_finder(self, split: str | None) -> Callable[[str], Task | None]:
+        """Return the `finder` for the source's tasks."""
         return {task.id: task for task in self.tasks(None)}.get
 
     def parse(self, task_id: str, definition: Json, attributes: Json) -> Task:

@@ -83,7 +83,7 @@ class _KitDomain(protocol.HostedDomain):
             make, count = generator.exhaustive, min(count, generator.combinations)
         return [self.parse(*make(number, seed), {}) for number in range(count)]
 
-    def finder(self, split: str | None) -> Callable[[str], Task | None]:
+    def source_finder(self, split: str | None) -> Callable[[str], Task | None]:
         return self.find
 
     def find(self, task_id: str) -> Task | None:

@@ -131,7 +131,7 @@ class Tau1Domain(HostedDomain):
         kind = sys.modules["tau_bench.types"].Task
         return dict(kind.model_validate(typed_by_looks(fields)).model_dump(mode="json"))
 
-    def finder(self, split: str | None) -> Callable[[str], Task | None]:
+    def source_finder(self, split: str | None) -> Callable[[str], Task | None]:
         tasks = self.tasks(split) if split or self._has_split("test") else []
         return {task.id: task for task in tasks}.get  # ids restart in each split
 

@@ -61,7 +61,7 @@ class Tau2Domain(HostedDomain):
         attributes = {"split": split} if self.task_sets.is_other_set(split) else {}
         return self._parse_all(self.task_sets.load(split), attributes)
 
-    def finder(self, split: str | None) -> Callable[[str], Task | None]:
+    def source_finder(self, split: str | None) -> Callable[[str], Task | None]:
         if self.task_sets.is_other_set(split):
             return {task.id: task for task in self.tasks(split)}.get
         return self._every_task.get  # ids are unique over all splits
