@@ -137,7 +137,7 @@ def test_other_trials_of_a_cell_are_kept_and_other_settings_are_another_cell():
         ("m", "default", 0),
         ("m", "default", 1),
         ("m", "high", 0),
-        ("m #2", "default", 0),
+        ("m (temperature=1)", "default", 0),
     ]
     assert status_of(run).missing == 0
     assert "hunter2" not in reader_of(run).table("prompts").collect().write_json()
@@ -152,7 +152,7 @@ def test_other_trials_of_a_cell_are_kept_and_other_settings_are_another_cell():
         ("a.json", b"task,reward\n1,0\n", "is not a τ-bench result file"),
         ("a.json", b'{"name": "x"}', "is not a τ-bench result file"),
         ("a.json", b"[1, 2]", "is not a τ-bench result file"),
-        ("a.json", b'[{"task_id": 1, "traj": []}]', "an entry lacks 'info'"),
+        ("a.json", b'[{"task_id": 1, "traj": [{}]}]', "task 1: traj.0.role: Field required"),
         ("a.json", TEXT.replace('"reward": 1', '"reward": NaN').encode(), "its reward is nan"),
         ("a.json", TEXT.replace('"trial": 0,', '"trial": 0,,').encode(), "is not valid JSON"),
         ("a.json", b"[" * 100_000, "nested too deeply"),

@@ -8,6 +8,7 @@ from tausweep.episode.participant import View
 from tausweep.episode.transcript import Json
 from tausweep.episode.turns import runner_for
 from tausweep.errors import InputError
+from tausweep.formats.spool import spooled
 from tausweep.store.parts import log, writing_whole
 from tausweep.store.records import EpisodeRecord
 from tausweep.store.selection import Selection
@@ -16,9 +17,9 @@ from tausweep.store.selection import Selection
 def export_chat(selection: Selection, path: Path, test: bool, oracle_plan: bool) -> list[Path]:
     """Write the file, leaving out the episodes that would spoil a later score unless asked for."""
     run, left_out, written = selection.run.path, Counter[str](), 0
-    with writing_whole(path) as file:
-        for episode in (each for cell in selection.cells for each in selection.episodes(cell)):
-            if episode.prompts.agent_tools_id is None:
+    with spooled(selection) as spool, writing_whole(path) as file:
+        for episode in (each for cell in selection.cells for each in spool.episodes(cell)):
+            if None in (episode.prompts.agent_prompt_id, episode.prompts.agent_tools_id):
                 raise InputError(
                     f"{run}: an imported file holds neither the agent's tools nor "
                     "the tasks' splits. `tausweep regrade` adds them: export its directory."

@@ -1,6 +1,9 @@
 """Writes a leaderboard submission, and says in it how the run differs from the standard one."""
 
-from collections import defaultdict
+import json
+from array import array
+from collections import Counter
+from collections.abc import Iterable
 from datetime import date
 from math import comb
 from pathlib import Path
@@ -9,16 +12,18 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from tausweep.episode.records import CellSettings, is_success
+from tausweep.benchmarks.tau2.banking import retrieval_variant
+from tausweep.episode.records import CellSettings, ModelSettings
 from tausweep.episode.task import Rules
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
-from tausweep.formats.tau2.exporting import results_of, varying, write_json
+from tausweep.formats.spool import spooled
+from tausweep.formats.tau2.exporting import varying, write_results
 from tausweep.job.cells import Cell
 from tausweep.job.load import naming_the_file, validate
 from tausweep.job.schema import Section
 from tausweep.job.yamlfile import read_yaml
-from tausweep.store.parts import log
+from tausweep.store.parts import log, write_whole
 from tausweep.store.records import EpisodeRecord
 from tausweep.store.selection import Selection
 
@@ -58,6 +63,49 @@ class Metadata(Section):
     notes: str | None = None
 
 
+class _Totals:
+    """What a submission says of one cell, summed over its episodes in the order of their file."""
+
+    def __init__(self, selection: Selection, episodes: Iterable[EpisodeRecord]) -> None:
+        self.settings: CellSettings | None = None
+        self.has_header = False  # of an imported file
+        self.graded, self.passed = Counter[str](), Counter[str]()  # by task
+        self.costs, self.trials, self.dates = array("d"), 0, set[date]()
+        for episode in episodes:
+            if not self.graded:
+                self.settings = selection.settings(episode)
+                self.has_header = bool(episode.imported.get("header"))
+            self.graded[episode.key.task_id] += 1
+            self.passed[episode.key.task_id] += episode.result.success
+            self.trials = max(self.trials, episode.key.trial + 1)
+            if (cost := episode.costs.agent_cost_usd) is not None:
+                self.costs.append(cost)
+            if episode.started_at:
+                self.dates.add(episode.started_at.date())
+
+    def model(self, role: str) -> ModelSettings:
+        return (self.settings.models if self.settings else {}).get(role, ModelSettings(None))
+
+    def scores(self, domain: str) -> Json:
+        """Return pass^k in percent, and the agent's mean cost.
+
+        Tasks are summed in upstream's order, since its validator wants the very same floats.
+        """
+        counts = [(self.passed[task], self.graded[task]) for task in sorted(self.graded)]
+        scores: Json = {
+            f"pass_{k}": float(np.mean([comb(c, k) / comb(n, k) for c, n in counts])) * 100
+            for k in range(1, min(self.trials, 4) + 1)
+        }
+        known = len(self.costs) == self.graded.total() and any(self.costs)
+        scores["cost"] = float(np.mean(self.costs)) if known else None
+        variant = retrieval_variant(domain, self.settings)
+        if self.has_header and self.settings:  # its release may have had another default
+            variant = self.settings.options.get("retrieval_variant")
+        if variant:
+            scores["retrieval_config"] = variant
+        return scores
+
+
 def export_submission(selection: Selection, folder: Path, metadata_file: Path | None) -> list[Path]:
     """Write submission.json and a trajectory file for each domain. Return the files."""
     if metadata_file is None:
@@ -66,19 +114,33 @@ def export_submission(selection: Selection, folder: Path, metadata_file: Path | 
         )
     with naming_the_file(metadata_file):
         metadata = validate(Metadata, read_yaml(metadata_file, lambda _: False) or {})
-    episodes = {cell: selection.episodes(cell) for cell in selection.cells}
-    _check_submittable(selection, episodes)
-    results = {cell.domain: results_of(selection, cell, own) for cell, own in episodes.items()}
-    changes, modified_prompts, omitted, dates = [], False, False, []
-    for cell, own in episodes.items():
-        settings = selection.settings(own[0])
+    with spooled(selection) as spool:
+        totals = {cell: _Totals(selection, spool.episodes(cell)) for cell in selection.cells}
+        _check_submittable(selection, totals)
+        files = {folder / "trajectories" / f"{cell.domain}.json": cell for cell in totals}
+        if stale := set(folder.glob("trajectories/*")) - files.keys():
+            raise InputError(
+                f"-o {folder}: holds {min(stale)} of another submission. Name a new directory."
+            )
+        submission = _submission(selection, metadata, totals)
+        for path, cell in files.items():
+            write_results(spool, cell, path)
+    write_whole(folder / "submission.json", json.dumps(submission).encode())
+    return [folder / "submission.json", *files]
+
+
+def _submission(selection: Selection, metadata: Metadata, totals: dict[Cell, _Totals]) -> Json:
+    """Return the contents of submission.json."""
+    changes, modified_prompts, omitted, dates = [], False, False, set[date]()
+    for cell, own in totals.items():
+        settings = own.settings
         changes += protocol_changes(cell, settings)
         added = (settings.addenda or settings.scaffold) if settings else cell.addendum != "default"
         modified_prompts |= bool(added) or cell.mode != "default"
         own_files = (settings and settings.own_files) or {}
         modified_prompts |= "policy" in own_files
         omitted |= "tasks" in own_files
-        dates += [episode.started_at.date() for episode in own if episode.started_at]
+        dates |= own.dates
         entry = selection.manifest.stored_job.benchmarks.get(cell.benchmark)
         count, split = len(selection.planned(cell)), entry.split if entry else None
         base_count = BASE_TASKS[cell.domain]
@@ -86,24 +148,24 @@ def export_submission(selection: Selection, folder: Path, metadata_file: Path | 
             omitted = True
             changes.append(f"{cell.domain}: {count} tasks, not the base set of {base_count}")
             log.warning("%s. Upstream's validator accepts only the base set.", changes[-1])
-    first, cell = next(iter(results.values()))["info"], selection.cells[0]
+    cell, first = next(iter(totals.items()))
     source = selection.manifest.sources[cell.benchmark]
-    effort = (first["agent_info"]["llm_args"] or {}).get("reasoning_effort")
+    effort = first.model("agent").params.get("reasoning_effort")
     details = "; ".join(dict.fromkeys(changes)) or None
     notes = " ".join(filter(None, (metadata.notes, details and f"Changes: {details}.")))
-    submission = metadata.model_dump(mode="json", exclude={"notes"}, exclude_none=True) | {
-        "model_name": metadata.model_name or first["agent_info"]["llm"] or cell.agent,
+    return metadata.model_dump(mode="json", exclude={"notes"}, exclude_none=True) | {
+        "model_name": metadata.model_name or first.model("agent").model or cell.agent,
         "model_organization": metadata.model_organization or metadata.submitting_organization,
         "submission_type": "custom" if changes else metadata.submission_type,
         "modality": "text",
         "reasoning_effort": effort or (None if cell.reasoning == "default" else cell.reasoning),
-        "results": {domain: _scores(each) for domain, each in results.items()},
+        "results": {each.domain: own.scores(each.domain) for each, own in totals.items()},
         "trajectories_available": True,
-        "trajectory_files": {domain: f"{domain}.json" for domain in results},
+        "trajectory_files": {each.domain: f"{each.domain}.json" for each in totals},
         "methodology": {
             "evaluation_date": str(max(dates)) if dates else None,
             "tau2_bench_version": source.version or source.commit,
-            "user_simulator": first["user_info"]["llm"],
+            "user_simulator": first.model("user").model or cell.user,
             "notes": notes or None,
             "verification": {
                 "modified_prompts": modified_prompts,
@@ -112,17 +174,9 @@ def export_submission(selection: Selection, folder: Path, metadata_file: Path | 
             },
         },
     }
-    files = {folder / "trajectories" / f"{domain}.json": each for domain, each in results.items()}
-    if stale := set(folder.glob("trajectories/*")) - files.keys():
-        raise InputError(
-            f"-o {folder}: holds {min(stale)} of another submission. Name a new directory."
-        )
-    for path, value in (files | {folder / "submission.json": submission}).items():
-        write_json(path, value)
-    return [folder / "submission.json", *files]
 
 
-def _check_submittable(selection: Selection, episodes: dict[Cell, list[EpisodeRecord]]) -> None:
+def _check_submittable(selection: Selection, totals: dict[Cell, _Totals]) -> None:
     """Refuse a selection that cannot be one complete entry on the leaderboard."""
     manifest = selection.manifest
     refusal = f"{selection.run.path}: cannot be submitted"
@@ -135,8 +189,8 @@ def _check_submittable(selection: Selection, episodes: dict[Cell, list[EpisodeRe
     if selection.picks_outcomes:
         raise InputError(f"{refusal} with --where on trials or their outcomes. Remove that.")
     for cell in planned:
-        own = episodes.get(cell, [])
-        settings = selection.settings(own[0]) if own else None
+        own = totals.get(cell) or _Totals(selection, [])
+        settings, graded = own.settings, own.graded.total()
         models = [model.model or "" for model in settings.models.values()] if settings else []
         if any(name.startswith("standin/") for name in (*models, cell.agent, cell.user)):
             raise InputError(f"{refusal}: it rests on stand-ins, which are not language models.")
@@ -145,10 +199,10 @@ def _check_submittable(selection: Selection, episodes: dict[Cell, list[EpisodeRe
                 f"{refusal}: the leaderboard has no place for {cell.benchmark} {cell.domain}."
             )
         trials = selection.planned(cell)
-        most = max(*trials.values(), *(episode.key.trial + 1 for episode in own), 1)
-        if not own or len(own) < most * len(trials):
+        most = max(*trials.values(), own.trials, 1)
+        if not graded or graded < most * len(trials):
             raise InputError(
-                f"{refusal}: it is incomplete, with {len(own):,} of {most * len(trials):,} trials "
+                f"{refusal}: it is incomplete, with {graded:,} of {most * len(trials):,} trials "
                 f"of {cell.domain} graded. Finish the run."
             )
 
@@ -162,8 +216,9 @@ def protocol_changes(cell: Cell, settings: CellSettings | None) -> list[str]:
     for key, digest in (settings.own_files or {}).items():
         changes.append(f"{cell.domain}: own {key} in place of the benchmark's ({digest})")
     for name in ("max_steps", "max_errors"):
-        if getattr(settings, name) != getattr(Rules, name):
-            changes.append(f"{name} {getattr(settings, name)}, not {getattr(Rules, name)}")
+        if (limit := getattr(settings, name)) != getattr(Rules, name):
+            stated = "unknown or unlimited" if limit is None else limit
+            changes.append(f"{name} {stated}, not {getattr(Rules, name)}")
     changes += [f"option {k}: {v}" for k, v in settings.options.items() if k != "retrieval_variant"]
     changes += mode
     if settings.scaffold:
@@ -171,23 +226,3 @@ def protocol_changes(cell: Cell, settings: CellSettings | None) -> list[str]:
     if settings.own_tool_models:
         changes.append("other models behind the retrieval tools")
     return changes
-
-
-def _scores(results: Json) -> Json:
-    """Return a domain's pass^k in percent, and the agent's mean cost.
-
-    Tasks are summed in upstream's order, since its validator wants the very same floats.
-    """
-    passed = defaultdict(list)
-    for simulation in results["simulations"]:
-        passed[simulation["task_id"]].append(is_success(simulation["reward_info"]["reward"]))
-    counts = [(sum(passed[task]), len(passed[task])) for task in sorted(passed)]
-    scores: Json = {
-        f"pass_{k}": float(np.mean([comb(c, k) / comb(n, k) for c, n in counts])) * 100
-        for k in range(1, min(results["info"]["num_trials"], 4) + 1)
-    }
-    costs = [simulation.get("agent_cost") for simulation in results["simulations"]]
-    scores["cost"] = float(np.mean(costs)) if None not in costs and any(costs) else None
-    if variant := results["info"].get("retrieval_config"):
-        scores["retrieval_config"] = variant
-    return scores

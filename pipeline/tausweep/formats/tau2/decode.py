@@ -1,219 +1,162 @@
 """Turns one of upstream's simulations into a record. What no column holds goes into `imported`."""
 
 import json
-import math
-from datetime import UTC, datetime
-from typing import Any
+from dataclasses import replace
 
-import pyarrow as pa
-
-from tausweep.benchmarks.tau2.tasks import CHECK_KINDS, read_message
+from tausweep.benchmarks.tau1 import tasks as tau1
+from tausweep.benchmarks.tau2 import tasks as tau2
 from tausweep.episode.departures import hang_up_flags
-from tausweep.episode.records import (
-    SUCCESS_TOLERANCE,
-    CallRecord,
-    CellSettings,
-    Check,
-    Ending,
-    EpisodeResult,
-)
+from tausweep.episode.records import CellSettings, Check, Ending, EpisodeResult
 from tausweep.episode.symptoms import stored_examiner
 from tausweep.episode.task import STOP, Rules, Task
-from tausweep.episode.transcript import Json, Message, ToolCall, storable
+from tausweep.episode.transcript import Json, Message
 from tausweep.episode.writes import check_writes, named_like_a_write
+from tausweep.formats.tau2.shapes import ListedTask, OriginalRecord, RewardInfo, Simulation
+from tausweep.formats.tau2.transcripts import read_transcript
 from tausweep.job.cells import TrialKey
 from tausweep.store.records import AttemptRecord, Costs, EpisodeRecord, FailureRecord
-from tausweep.store.schema import EPISODES
 
-OURS = "tausweep"  # the key under which an export carries what upstream's format lacks
 _OUTAGES = ("infrastructure_error", "unexpected_error")
+_TRANSFER = "transfer_to_human_agents"  # the tool that ends an episode of the original τ-bench
 
 
-def is_original(simulation: Json) -> bool:
-    """Return whether a simulation is in the format of the original τ-bench."""
-    return "traj" in simulation
-
-
-def why_ungraded(simulation: Json) -> str | None:
+def why_ungraded(simulation: Simulation) -> str | None:
     """Return why a simulation is a missing trial, if it is. Upstream writes 0 for some outages."""
-    if is_original(simulation):
-        return "error" if "error" in simulation["info"] else None
-    if simulation["termination_reason"] in _OUTAGES:
-        return str(simulation["termination_reason"])
-    if simulation.get("skipped"):
+    if isinstance(simulation, OriginalRecord) and simulation.info.error is not None:
+        return "error"
+    if simulation.termination_reason in _OUTAGES:
+        return simulation.termination_reason
+    if simulation.skipped:
         return "skipped"
-    return None if simulation.get("reward_info") else "no_reward"
+    return "no_reward" if reward_of(simulation) is None else None
+
+
+def reward_of(simulation: Simulation) -> float | None:
+    reward = simulation.reward_info.reward
+    return simulation.reward if reward is None else reward
+
+
+def listed_task(task: ListedTask, definition: Json) -> Task:
+    """Read a task of a file's header, where a fork may have added kinds of check."""
+    fields = task.model_dump()
+    if criteria := fields["evaluation_criteria"]:
+        criteria["reward_basis"] = [k for k in criteria["reward_basis"] if k in tau2.CHECK_KINDS]
+    return replace(tau2.read_task(fields, {}), definition=definition)
+
+
+def carried_task(simulation: Simulation, raw: Json) -> Task | None:
+    """Return the task that a result of the original τ-bench carries."""
+    if not (isinstance(simulation, OriginalRecord) and simulation.info.task):
+        return None
+    definition = raw["info"]["task"] | simulation.info.task.model_dump(by_alias=True)
+    return tau1.read_task(simulation.task_id, definition, {})
 
 
 def read_attempt(
-    simulation: Json,
+    simulation: Simulation,
+    raw: Json,
     key: TrialKey,
-    imported: Json,
     task: Task | None,
     settings: CellSettings | None,
 ) -> EpisodeRecord | FailureRecord:
-    """Read a simulation, without its prompts and settings. `imported` is added to that column."""
-    original = is_original(simulation)
-    listed = "traj" if original else "messages"
-    entries = [m for m in simulation.get(listed) or [] if not (original and m["role"] == "system")]
-    messages = [_original_message(m) if original else read_message(m) for m in entries]
-    calls: list[CallRecord] = []
-    for entry, message in zip(entries, messages, strict=True):
-        message.content = message.content and storable(message.content)
-        message.reasoning = _reasoning(entry)
-        if entry.get("usage") or entry.get("cost") or _finish_reason(entry) == "length":
-            message.call = len(calls)
-            calls.append(_call(entry))
-    rest = dict(simulation)
-    if simulation.get(listed):
-        rest[listed] = [_without_content(m) for m in simulation[listed]]
+    """Read a simulation, without its prompts and settings. `raw` is what the file had for it."""
+    original = isinstance(simulation, OriginalRecord)
+    messages, calls = read_transcript(simulation)
+    rest = _without_contents(raw, "traj" if original else "messages", messages)
     attempt = AttemptRecord(
         key=key,
-        seed=simulation.get("seed"),
-        started_at=_time(simulation.get("start_time")),
-        duration_s=simulation.get("duration"),
+        seed=simulation.seed,
+        started_at=simulation.start_time,
+        duration_s=simulation.duration,
         messages=messages,
         calls=calls,
         costs=_costs(simulation, messages),
-        imported=imported | {"record" if original else "simulation": rest},
+        imported={"record" if original else "simulation": rest},
     )
     examiner = stored_examiner(task, settings, (STOP,) if original else Rules.stop_words)
     if reason := why_ungraded(simulation):
-        detail = json.dumps(simulation.get("info"))[:1000]
+        detail = json.dumps(raw.get("info"))[:1000]
         return attempt.failed(reason, None, detail, examiner.flags(messages, calls))
     result, attributes = _result(simulation, messages, task), dict(task.attributes) if task else {}
     result.flags += examiner.flags(messages, calls, result.ending)
     return EpisodeRecord(**vars(attempt), result=result, attributes=attributes)
 
 
-def read_own(simulation: Json, key: TrialKey) -> EpisodeRecord:
-    """Read a simulation that tausweep exported, which carries its whole row."""
-    row = simulation[OURS] | key.columns()
-    stored = zip(row["messages"], simulation["messages"], strict=True)
-    row["messages"] = [own | {"content": theirs["content"]} for own, theirs in stored]
-    return EpisodeRecord.from_row(pa.Table.from_pylist([row], EPISODES).to_pylist()[0])
+def _without_contents(raw: Json, listed: str, messages: list[Message]) -> Json:
+    """Return a simulation without the contents that the `messages` column holds as they are."""
+    entries = raw.get(listed) or []
+    spoken = [entry for entry in entries if entry["role"] != "system"]
+    if len(spoken) != len(messages) or not entries:
+        return raw
+    stored = iter(messages)
+    rest = [dict(entry) for entry in entries]
+    for entry in rest:
+        content = entry.get("content")
+        if entry["role"] == "system":
+            in_column = listed == "traj" and entry is rest[0]  # it is stored as the policy
+        else:
+            in_column = next(stored).content == content
+        if in_column and isinstance(content, str):
+            del entry["content"]
+    return raw | {listed: rest}
 
 
-def _result(simulation: Json, messages: list[Message], task: Task | None) -> EpisodeResult:
-    original = is_original(simulation)
-    reward = float(simulation["reward"] if original else simulation["reward_info"]["reward"])
-    if not 0 <= reward <= 1 + SUCCESS_TOLERANCE:
-        raise ValueError(f"its reward is {reward}")
-    checks = _original_checks(simulation) if original else _checks(simulation["reward_info"])
+def _result(simulation: Simulation, messages: list[Message], task: Task | None) -> EpisodeResult:
+    if isinstance(simulation, OriginalRecord):
+        checks = _original_checks(simulation)
+    else:
+        checks = _checks(simulation.reward_info)
     if task:
         failed = [check.kind for check in checks if check.counted and not check.passed]
         checks += check_writes(task.actions, messages, failed, named_like_a_write)
-    ending = _original_ending(simulation) if original else simulation["termination_reason"]
-    result = EpisodeResult(ending, reward, checks)
+    ending = simulation.termination_reason or _ending(simulation, messages)
+    result = EpisodeResult(ending, reward_of(simulation) or 0.0, checks)
     result.flags = hang_up_flags(messages, Rules().stop_words, result.success)
     return result
 
 
-def _without_content(entry: Json) -> Json:
-    """Return a message without its content, unless the `messages` column cannot hold that as is."""
-    content = entry.get("content")
-    in_column = isinstance(content, str) and storable(content) == content
-    return {key: value for key, value in entry.items() if key != "content" or not in_column}
+def _ending(simulation: Simulation, messages: list[Message]) -> str:
+    """Work out how an episode ended, where the file does not say."""
+    last = messages[-1] if messages else Message("user", None)
+    said = last.content or "" if last.role == "user" else ""
+    graded, otherwise = bool(reward_of(simulation)), "unknown"
+    if isinstance(simulation, OriginalRecord):  # it grades every episode that ends by itself
+        called = (call.name for message in messages[-2:] for call in message.tool_calls)
+        graded = graded or bool(simulation.info.reward_info) or _TRANSFER in called or STOP in said
+        otherwise = Ending.MAX_STEPS
+    elif any(word in said for word in Rules.stop_words):
+        graded = True
+    if not graded:
+        return otherwise
+    return Ending.USER_STOP if last.role == "user" else Ending.AGENT_STOP
 
 
-def _original_message(entry: Json) -> Message:
-    if entry["role"] == "tool":
-        failed = entry["content"].startswith("Error")
-        return Message("tool", entry["content"], [], entry["tool_call_id"], "assistant", failed)
-    calls = [
-        ToolCall(call["id"], call["function"]["name"], call["function"]["arguments"])
-        for call in entry.get("tool_calls") or []
-    ]
-    return Message(entry["role"], entry.get("content"), calls)
-
-
-def _original_ending(record: Json) -> str:
-    if not record["info"].get("reward_info"):  # τ-bench grades every episode that ends by itself
-        return Ending.MAX_STEPS
-    return Ending.AGENT_STOP if record["traj"][-1]["role"] == "tool" else Ending.USER_STOP
-
-
-def _reasoning(entry: Json) -> str | None:
-    raw = entry.get("raw_data") or {}
-    reply = (raw.get("choices") or [raw])[0].get("message") or entry
-    text = entry.get("reasoning") or reply.get("reasoning_content")
-    return storable(text) if isinstance(text, str) else None
-
-
-def _finish_reason(entry: Json) -> str | None:
-    raw = entry.get("raw_data") or {}
-    reason = (raw.get("choices") or [raw])[0].get("finish_reason")
-    return storable(reason) if isinstance(reason, str) else None
-
-
-def _call(entry: Json) -> CallRecord:
-    raw = entry.get("raw_data") or {}
-    usage = (entry.get("usage") or {}) | (raw.get("usage") or {})
-    return CallRecord(
-        "user" if entry["role"] == "user" else "agent",
-        raw.get("model"),
-        _time(entry.get("timestamp")),
-        input_tokens=usage.get("prompt_tokens"),
-        cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
-        output_tokens=usage.get("completion_tokens"),
-        reasoning_tokens=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
-        cost_usd=_price(entry.get("cost")),
-        latency_s=entry.get("generation_time_seconds"),
-        finish_reason=_finish_reason(entry),
-    )
-
-
-def _price(cost: Any) -> float | None:
-    """Return a cost, or None for the 0 that upstream writes when it does not know a price."""
-    dollars = float(cost or 0)
-    return dollars if 0 < dollars < math.inf else None
-
-
-def _costs(simulation: Json, messages: list[Message]) -> Costs:
-    # τ-bench's `user_cost` is the last call's alone, so it is left in `imported`.
-    agent = _price(simulation.get("agent_cost"))
-    user = _price(simulation.get("user_cost")) if any(m.role == "user" for m in messages) else 0.0
-    graded = simulation.get("reward_info") or {}
-    judged = graded.get("nl_assertions") and "NL_ASSERTION" in (graded.get("reward_basis") or [])
+def _costs(simulation: Simulation, messages: list[Message]) -> Costs:
+    # τ-bench's `info.user_cost` is the last call's alone, so it is left in `imported`.
+    alone = messages and all(message.role != "user" for message in messages)
+    agent, user = simulation.agent_cost, 0.0 if alone else simulation.user_cost
+    graded = simulation.reward_info
+    judged = graded.nl_assertions and "NL_ASSERTION" in graded.reward_basis
     total = None if agent is None or user is None or judged else agent + user
     return Costs(total, agent, user, None if judged else 0.0, 0.0)
 
 
-def _time(text: str | None) -> datetime | None:
-    """Parse a time. Upstream's times name no zone, and are taken as UTC."""
-    try:
-        time = datetime.fromisoformat(text or "")
-    except ValueError:
-        return None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
-
-
-def _checks(graded: Json) -> list[Check]:
+def _checks(graded: RewardInfo) -> list[Check]:
+    found = [] if graded.db_match is None else [Check("database", "database", graded.db_match)]
+    found += [Check("assertion", c.name, c.met, c.arguments) for c in graded.env_assertions]
+    found += [Check("action", c.name, c.met, c.arguments) for c in graded.action_checks]
+    found += [Check("communicate", c.subject, c.met) for c in graded.communicate_checks]
+    found += [Check("judge", c.subject, c.met, c.justification) for c in graded.nl_assertions]
     # Upstream leaves `reward_basis` at its default in some files, and never the breakdown.
-    named = graded.get("reward_breakdown") or graded.get("reward_basis") or []
-    basis = {CHECK_KINDS.get(name) for name in named}
-    found: list[tuple[str, str, Any, str | None]] = []
-    if database := graded.get("db_check"):
-        found.append(("database", "database", database["db_match"], None))
-    for check in graded.get("env_assertions") or []:
-        call = check["env_assertion"]
-        found.append(("assertion", call["func_name"], check["met"], json.dumps(call["arguments"])))
-    for check in graded.get("action_checks") or []:
-        call = check["action"]
-        found.append(("action", call["name"], check["action_match"], json.dumps(call["arguments"])))
-    for check in graded.get("communicate_checks") or []:
-        found.append(("communicate", check["info"], check["met"], None))
-    for check in graded.get("nl_assertions") or []:
-        found.append(("judge", check["nl_assertion"], check["met"], check["justification"]))
-    return [Check(kind, name, bool(met), why, [], kind in basis) for kind, name, met, why in found]
+    basis = {tau2.CHECK_KINDS.get(name) for name in graded.reward_breakdown or graded.reward_basis}
+    return [replace(check, counted=check.kind in basis) for check in found]
 
 
-def _original_checks(record: Json) -> list[Check]:
-    info = (record["info"].get("reward_info") or {}).get("info") or {}
-    told = info.get("outputs") or {}
-    checks = [Check("communicate", fact, bool(met), counted=True) for fact, met in told.items()]
-    # With facts to tell, the database's verdict is kept only in the reward.
-    if "r_actions" in info or (told and all(told.values())):
-        passed = bool(info.get("r_actions", record["reward"]))
-        checks.insert(0, Check("database", "database", passed, counted=True))
+def _original_checks(record: OriginalRecord) -> list[Check]:
+    told, database = record.info.outputs or {}, record.info.r_actions
+    checks = [Check("communicate", fact, met, counted=True) for fact, met in told.items()]
+    if database is None and told and all(told.values()):
+        database = record.reward  # with facts to tell, only the reward shows the database's verdict
+    if database is not None:
+        checks.insert(0, Check("database", "database", bool(database), counted=True))
     return checks

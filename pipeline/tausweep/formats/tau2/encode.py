@@ -9,7 +9,7 @@ from tausweep.benchmarks.tau1 import tasks as tau1
 from tausweep.benchmarks.tau2.tasks import CHECK_KINDS
 from tausweep.episode.records import Check, EpisodeResult
 from tausweep.episode.transcript import Json
-from tausweep.formats.tau2.decode import OURS
+from tausweep.formats.tau2.own import OURS
 from tausweep.store.records import AttemptRecord, EpisodeRecord
 from tausweep.store.schema import TRIAL_KEY
 
@@ -41,7 +41,8 @@ def as_tau2_task(family: str, task_id: str, definition: Json) -> Json:
 def as_simulation(attempt: AttemptRecord, task: Json | None, endings: dict[str, str]) -> Json:
     """Return an attempt as a simulation. `endings` renames those that its reader does not know."""
     kept = attempt.imported.get("simulation")
-    if not isinstance(attempt, EpisodeRecord) or "reward_info" in (kept or {}):
+    graded = (kept or {}).get("reward_info") or {}
+    if not isinstance(attempt, EpisodeRecord) or graded.get("reward") is not None:
         return _restore_simulation(attempt)  # as it was imported
     own = {name: value for name, value in attempt.row().items() if name not in TRIAL_KEY}
     own["messages"] = [message | {"content": None} for message in own["messages"]]
@@ -57,11 +58,15 @@ def to_microseconds(value: datetime) -> int:
 def _restore_simulation(attempt: AttemptRecord) -> Json:
     """Return an imported simulation as it came in, with its messages' content put back."""
     kept: Json = attempt.imported["simulation"] | {"trial": attempt.key.trial}
-    if kept.get("messages"):
-        kept["messages"] = [
-            entry if stored.content is None else {"content": stored.content} | entry
-            for entry, stored in zip(kept["messages"], attempt.messages, strict=True)
-        ]
+    entries = kept.get("messages") or []
+    # An earlier release stored a system prompt among the messages.
+    whole = len(entries) == len(attempt.messages)
+    places = [n for n, entry in enumerate(entries) if whole or entry["role"] != "system"]
+    if entries and len(places) == len(attempt.messages):
+        kept["messages"] = entries = list(entries)
+        for place, stored in zip(places, attempt.messages, strict=True):
+            if stored.content is not None:
+                entries[place] = {"content": stored.content} | entries[place]
     return kept
 
 
@@ -108,7 +113,8 @@ def _message(episode: EpisodeRecord, turn: int, start: datetime) -> Json:
 def _reward_info(result: EpisodeResult, task: Json | None) -> Json:
     criteria = (task or {}).get("evaluation_criteria") or {}
     checks = {kind: [c for c in result.checks if c.kind == kind] for kind in CHECK_KINDS.values()}
-    basis = criteria.get("reward_basis", ["DB", "COMMUNICATE"])
+    named = criteria.get("reward_basis")
+    basis = ["DB", "COMMUNICATE"] if named is None else [n for n in named if n in CHECK_KINDS]
     met = {name: float(all(c.passed for c in checks[CHECK_KINDS[name]])) for name in basis}
     database = [{"db_match": c.passed, "db_reward": float(c.passed)} for c in checks["database"]]
     actions = zip(checks["action"], criteria.get("actions") or [], strict=False)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from tausweep.benchmarks.tau2.banking import retrieval_variant
@@ -9,12 +10,15 @@ from tausweep.episode.records import CellSettings, Ending
 from tausweep.episode.task import Rules
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
-from tausweep.formats.tau2.decode import OURS, why_ungraded
+from tausweep.formats.spool import Spool, spooled
+from tausweep.formats.tau2.decode import why_ungraded
 from tausweep.formats.tau2.encode import as_simulation, as_tau2_task, to_microseconds
+from tausweep.formats.tau2.own import OURS
+from tausweep.formats.tau2.shapes import read_simulation
 from tausweep.job.cells import Cell
 from tausweep.job.flags import MODE_OF_AGENT
 from tausweep.job.modes import has_user
-from tausweep.store.parts import log, write_whole
+from tausweep.store.parts import log, writing_whole
 from tausweep.store.records import AttemptRecord, EpisodeRecord, digest
 from tausweep.store.selection import Selection
 
@@ -29,10 +33,10 @@ def export_results(selection: Selection, path: Path) -> list[Path]:
             f"-o {path}: one file holds one cell, and there are {len(cells)}. Name a directory, "
             f"or pick one with --where {varying(cells)[0]}=LABEL."
         )
-    written = []
-    for cell in cells:
-        written.append(path if path.suffix == ".json" else path / _file_name(cell))
-        write_json(written[-1], results_of(selection, cell, selection.episodes(cell)))
+    written = [path if path.suffix == ".json" else path / _file_name(cell) for cell in cells]
+    with spooled(selection) as spool:
+        for cell, file in zip(cells, written, strict=True):
+            write_results(spool, cell, file)
     return written
 
 
@@ -47,52 +51,70 @@ def _file_name(cell: Cell) -> str:
     return f"{safe[:150]}_{digest(repr(cell))[:6]}.json"
 
 
-def write_json(path: Path, value: Json) -> None:
-    write_whole(path, json.dumps(value, default=to_microseconds).encode())
-
-
-def results_of(selection: Selection, cell: Cell, episodes: list[EpisodeRecord]) -> Json:
-    """Return the contents of one cell's result file."""
-    manifest, planned = selection.manifest, selection.planned(cell)
-    source = manifest.sources[cell.benchmark]
-    if (missing := sum(planned.values()) - len(episodes)) > 0 and not selection.picks_outcomes:
-        warning = "%s: %d planned trials are missing, and upstream's tools will not say so."
-        log.warning(warning, " ".join(cell), missing)
-    definitions = {t: json.loads(selection.task(cell, t).definition or "null") for t in planned}
-    definitions |= {e.key.task_id: selection.definition(e) for e in episodes}
-    tasks = {t: as_tau2_task(source.family, t, known) for t, known in definitions.items() if known}
+def write_results(spool: Spool, cell: Cell, path: Path) -> None:
+    """Write one cell's result file, one simulation at a time."""
+    header, own, tasks = _describe(spool, cell)
+    source = spool.selection.manifest.sources[cell.benchmark]
     # τ²-bench has no word for an overflow, and would not load the file.
     tau3 = source.family == "tau2" and (source.version or "").startswith("1.")
     endings = {} if tau3 else {Ending.CONTEXT_WINDOW_EXCEEDED.value: Ending.AGENT_ERROR.value}
-    # An imported outage is exported unchanged.
-    graded, attempts = {episode.key for episode in episodes}, list[AttemptRecord](episodes)
-    for failure in selection.failures(cell):
-        kept = failure.imported.get("simulation")
-        if kept and why_ungraded(kept) and failure.key not in graded:
-            attempts.append(failure)
-    headers = list(dict.fromkeys(attempt.imported.get("header") for attempt in attempts))
-    trials = max(*planned.values(), *(attempt.key.trial + 1 for attempt in attempts))
-    stored = selection.prompts[headers[0]] if headers[0] else None
-    header: Json = json.loads(stored) if stored else _build_header(selection, episodes[0])
+    with writing_whole(path) as file:
+        file.write(_encoded(header)[:-1] + b', "simulations": [')
+        for number, attempt in enumerate(_attempts(spool, cell)):
+            simulation = as_simulation(attempt, tasks.get(attempt.key.task_id), endings)
+            file.write((b", " if number else b"") + _encoded(simulation))
+        file.write(b"], " + _encoded({OURS: own})[1:])
+
+
+def _encoded(value: Json) -> bytes:
+    return json.dumps(value, default=to_microseconds).encode()
+
+
+def _attempts(spool: Spool, cell: Cell) -> Iterator[AttemptRecord]:
+    """Yield what a cell's file holds: its episodes, and then its imported outages, unchanged."""
+    yield from spool.episodes(cell)
+    for failure in spool.imported_failures(cell):
+        if (kept := failure.imported.get("simulation")) and why_ungraded(read_simulation(kept)):
+            yield failure
+
+
+def _describe(spool: Spool, cell: Cell) -> tuple[Json, Json, dict[str, Json]]:
+    """Return the header of a cell's file, what tausweep adds to it, and its tasks by id."""
+    selection, first = spool.selection, next(spool.episodes(cell))
+    manifest, planned = selection.manifest, selection.planned(cell)
+    source, missing = manifest.sources[cell.benchmark], sum(planned.values())
+    definitions = {t: json.loads(selection.task(cell, t).definition or "null") for t in planned}
+    used, trials = set[str | None](), max(planned.values())
+    for attempt in _attempts(spool, cell):
+        used.add(attempt.imported.get("header"))
+        trials = max(trials, attempt.key.trial + 1)
+        if isinstance(attempt, EpisodeRecord):
+            missing -= 1
+            used.update(vars(attempt.prompts).values(), [attempt.settings_id])
+            if version := attempt.imported.get("task"):
+                definitions[attempt.key.task_id] = version
+    if missing > 0 and not selection.picks_outcomes:
+        warning = "%s: %d planned trials are missing, and upstream's tools will not say so."
+        log.warning(warning, " ".join(cell), missing)
+    tasks = {t: as_tau2_task(source.family, t, known) for t, known in definitions.items() if known}
+    header: Json = json.loads(selection.prompts.get(first.imported.get("header") or "", "{}"))
+    if made_up := not header.get("info"):
+        header |= _build_header(selection, first)
     header["info"]["num_trials"] = trials
-    header.pop("simulation_index", None)
-    header.pop("format_version", None)
-    listed = [str(task["id"]) for task in header.get("tasks", [])]
-    in_order = dict.fromkeys(listed) | tasks
-    used = {*headers, *(i for e in episodes for i in (*vars(e.prompts).values(), e.settings_id))}
-    return header | {
-        "tasks": list(filter(None, in_order.values())),
-        "simulations": [as_simulation(a, tasks.get(a.key.task_id), endings) for a in attempts],
-        OURS: {
-            "labels": cell._asdict(),
-            "family": source.family,
-            "source": source.model_dump(),
-            "standins": manifest.standins,
-            "made_up_header": not headers[0],
-            "tasks": [vars(selection.task(cell, task_id)) for task_id in planned],
-            "prompts": {key: selection.prompts[key] for key in sorted(filter(None, used))},
-        },
+    for name in ("simulation_index", "format_version", "simulations"):
+        header.pop(name, None)
+    in_order = dict.fromkeys(str(task["id"]) for task in header.get("tasks") or []) | tasks
+    own = {
+        "labels": cell._asdict(),
+        "family": source.family,
+        "source": source.model_dump(),
+        "standins": manifest.standins,
+        "made_up_header": made_up,
+        "plan": planned,
+        "tasks": [vars(selection.task(cell, task_id)) for task_id in planned],
+        "prompts": {key: selection.prompts[key] for key in sorted(filter(None, used))},
     }
+    return header | {"tasks": list(filter(None, in_order.values()))}, own, tasks
 
 
 def _build_header(selection: Selection, episode: EpisodeRecord) -> Json:

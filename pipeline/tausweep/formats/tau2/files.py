@@ -1,7 +1,12 @@
-"""Opens a result file of any text release: τ² and τ³ in both layouts, bare lists, and τ-bench's."""
+"""Finds result files, and reads them one simulation at a time.
+
+A file is a sequence of JSON values, so JSONL needs no code of its own. Each value is a simulation,
+a list of them, or a header, which may hold simulations and also applies to those after it.
+"""
 
 import contextlib
 import gzip
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,77 +16,160 @@ from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.formats.json_stream import MAX_FILE, TOO_LARGE, JsonStream
 
-NOT_RESULTS = "is not a τ-bench result file: it holds no list of simulations. Check the path."
+MAX_SIMULATIONS = 1_000_000  # in one file
+MAX_RATIO = 200  # of a file's size unzipped to its size zipped. Real results have 5 to 30.
+_ANY_RATIO = 32 << 20  # characters that any file may unzip to
 VOICE = "holds voice results, which tausweep cannot read. Import text results only."
+_ENDING = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
+
+
+class NotResults(InputError):
+    """A file holds something other than results, as many in a folder of results do."""
+
+    def __init__(self) -> None:
+        super().__init__("is not a τ-bench result file: it holds no simulations. Check the path.")
+
+
+def files_in(folder: Path) -> list[Path]:
+    """List the JSON files in and under a folder. Upstream's own layout is listed as its header."""
+    found = []
+    listed = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    for path in listed:
+        if path.name in ("results.json", "results.json.gz") and _has_header(path):
+            return [path]  # what lies beside it includes simulations that upstream discarded
+    for path in listed:
+        if path.is_dir() and not path.is_symlink():
+            found += files_in(path)
+        elif _ENDING.search(path.name):
+            found.append(path)
+    return found
+
+
+def stem_of(path: Path) -> str:
+    return _ENDING.sub("", path.name)
+
+
+def _has_header(path: Path) -> bool:
+    with contextlib.suppress(InputError), _open_stream(path) as stream:
+        for key in stream.members("{}"):
+            if key in ("simulations", "simulation_index"):
+                return True
+            if isinstance(value := stream.value(), dict) and "agent_info" in value:
+                return True
+    return False
 
 
 class ResultFile:
-    """One result file, or a results directory, which is read one simulation at a time."""
+    """One result file. Errors do not name it, which the caller must do."""
 
     def __init__(self, path: Path) -> None:
-        self.name = path  # as the user gave it, for messages
-        self.path = next((p for p in sorted(path.glob("results.json*")) if path.is_dir()), path)
-        self.header: Json = {}  # all but the simulations; complete once those have been read
+        self.path = path
+        self.headers: list[Json] = [{}]  # complete once the simulations have been read
+        self.is_one_simulation = False  # and nothing else, not even a list around it
 
     def simulations(self) -> Iterator[Json]:
-        """Yield each simulation. Errors do not name the file, which the caller must add."""
-        for simulation in self._entries():
-            if not (isinstance(simulation, dict) and "task_id" in simulation):
-                raise InputError(NOT_RESULTS)
-            if simulation.get("ticks") or simulation.get("mode") == "full_duplex":
+        """Yield each simulation. It belongs to the header that is then the last."""
+        count = 0
+        for count, entry in enumerate(self._entries(), 1):
+            if not _is_simulation(entry):
+                if count == 1:
+                    raise NotResults
+                raise InputError(f"its entry {count:,} is not a simulation. Remove that entry.")
+            if entry.get("ticks") or entry.get("mode") == "full_duplex":
                 raise InputError(VOICE)
-            yield simulation
+            if count > MAX_SIMULATIONS:
+                raise InputError(f"holds over {MAX_SIMULATIONS:,} simulations. Split it.")
+            yield entry
+        self.is_one_simulation &= count == 1 and not self.headers[-1]
 
     def _entries(self) -> Iterator[Any]:
+        count = 0
         with _open_stream(self.path) as stream:
-            first, listed = stream.peek(), False
-            if first not in ("[", "{"):
-                raise InputError(NOT_RESULTS)
-            for key in stream.members("{}") if first == "{" else ["simulations"]:
-                if key == "simulations" and stream.peek() == "[":
-                    for _ in stream.members("[]"):
-                        listed = True
-                        yield stream.value()
-                else:
-                    self.header[str(key)] = value = stream.value()
-                    is_info = key == "info" and isinstance(value, dict)
-                    if is_info and value.get("audio_native_config"):
-                        raise InputError(VOICE)
-            stream.finish()
-        if not listed and "info" in self.header:
+            if stream.peek() not in ("[", "{"):
+                raise NotResults
+            while first := stream.peek():
+                if first not in "[{":
+                    raise stream.syntax_error(stream.at, False)
+                for entry in _listed(stream) if first == "[" else self._in_object(stream):
+                    count += 1
+                    yield entry
+                stream.start_entry()
+        if not count and "info" in self.headers[-1]:
             yield from self._in_folder()
+
+    def _in_object(self, stream: JsonStream) -> Iterator[Any]:
+        fields: Json = {}
+        for key in stream.members("{}"):
+            if key == "simulations" and stream.peek() == "[":
+                self._start_header(fields)
+                yield from _listed(stream)
+            else:
+                fields[str(key)] = value = stream.value()
+                if key == "info" and isinstance(value, dict) and value.get("audio_native_config"):
+                    raise InputError(VOICE)
+        if fields is self.headers[-1]:
+            return
+        info = fields.get("info")
+        if isinstance(info, dict) and {"agent_info", "environment_info"} & info.keys():
+            self._start_header(fields)
+        else:
+            self.is_one_simulation = True
+            yield fields
+
+    def _start_header(self, fields: Json) -> None:
+        if fields is not self.headers[-1]:
+            self.headers.append(fields)
 
     def _in_folder(self) -> Iterator[Any]:
         """Yield the simulations of the layout that keeps each in a file under simulations/."""
         files = sorted((self.path.parent / "simulations").glob("[!.]*.json*"))
-        present = {file.name.partition(".json")[0] for file in files}
-        for entry in self.header.get("simulation_index") or []:
-            if entry["id"] not in present:
-                raise InputError(f"lacks simulations/{entry['id']}.json. Copy the whole directory.")
-        for file in files:
+        index, present = self.headers[-1].get("simulation_index"), set(map(stem_of, files))
+        for entry in index if isinstance(index, list) else ():
+            if isinstance(entry, dict) and (name := str(entry.get("id"))) not in present:
+                raise InputError(f"lacks simulations/{name:.80}.json. Copy the whole directory.")
+        for file in files if index or stem_of(self.path) == "results" else ():
             try:
                 with _open_stream(file) as stream:
                     simulation = stream.value()
+                if not _is_simulation(simulation):
+                    raise InputError("is not a simulation. Remove it.")
             except InputError as error:
                 raise InputError(f"simulations/{file.name} {error}") from None
             yield simulation
 
 
+def _listed(stream: JsonStream) -> Iterator[Any]:
+    for _ in stream.members("[]"):
+        stream.start_entry()
+        yield stream.value()
+
+
+def _is_simulation(entry: Any) -> bool:
+    """Tell a simulation from other rows about a task, such as a summary with only its reward."""
+    if not (isinstance(entry, dict) and "task_id" in entry):
+        return False
+    if "reward" in entry:
+        return bool({"traj", "messages", "reward_info"} & entry.keys())
+    return bool({"traj", "reward_info", "termination_reason"} & entry.keys())
+
+
 @contextlib.contextmanager
 def _open_stream(path: Path) -> Iterator[JsonStream]:
     try:
-        if path.stat().st_size > MAX_FILE:
+        if (size := path.stat().st_size) > MAX_FILE:
             raise InputError(TOO_LARGE)
+        if not path.is_file():
+            raise InputError("is not a regular file, and an import reads it twice. Save it first.")
         opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+        limit = min(max(MAX_RATIO * size, _ANY_RATIO), MAX_FILE)
+        inflated = f"unzips to over {MAX_RATIO} times its size. If it holds results, unzip it."
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            yield JsonStream(file)
+            yield JsonStream(file, limit, inflated if limit < MAX_FILE else TOO_LARGE)
     except (EOFError, zlib.error):
         raise InputError("is cut off or damaged: it does not unzip. Copy it again.") from None
     except UnicodeDecodeError:
         raise InputError(
             "is not UTF-8 text. Save it as UTF-8, or end its name in .gz if zipped."
         ) from None
-    except IsADirectoryError:
-        raise InputError("is a directory without a results.json. Name the files in it.") from None
     except OSError as error:
         raise InputError(f"cannot be read ({error.strerror or error}). Check the path.") from None

@@ -1,137 +1,228 @@
 """Makes a first pass over a result file, to learn what ran, on which tasks, in which trials."""
 
 import json
-from collections import Counter
+import math
+from collections import defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from tausweep.benchmarks.tau1 import tasks as tau1
-from tausweep.benchmarks.tau2 import tasks as tau2
 from tausweep.episode.records import CellSettings, ModelSettings
 from tausweep.episode.task import Task
-from tausweep.episode.transcript import Json
-from tausweep.errors import InputError
-from tausweep.formats.tau2.decode import OURS, is_original, why_ungraded
-from tausweep.formats.tau2.files import NOT_RESULTS, ResultFile
+from tausweep.episode.transcript import Json, storable
+from tausweep.formats.tau2.decode import carried_task, listed_task, reward_of, why_ungraded
+from tausweep.formats.tau2.files import NotResults, ResultFile
+from tausweep.formats.tau2.own import OURS, OwnHeader, read_own_header
+from tausweep.formats.tau2.shapes import (
+    HEADER,
+    Info,
+    OriginalRecord,
+    Party,
+    Simulation,
+    parse,
+    read_simulation,
+)
+from tausweep.formats.tau2.transcripts import policy_of
 from tausweep.job.flags import MODE_OF_AGENT
-from tausweep.job.modes import NO_USER, SOLO_MODE, has_user
+from tausweep.job.modes import NO_USER, has_user
 from tausweep.store.records import digest
 
 _DOMAINS = ("airline", "retail", "telecom")
+_USERS = (None, "user_simulator", "dummy_user")
 # These arguments say how a model was reached, and not what it was asked.
 _TRANSPORT_ARGS = ("api_base", "base_url", "num_retries", "timeout", "seed", "custom_llm_provider")
 _SECRET = ("api_key", "authorization", "x-api-key", "api-key", "aws_secret_access_key")
 
 
 class Entry(NamedTuple):
-    """The identity of one simulation in a file, and whether it was graded."""
+    """One simulation in a file. Entries sort by task, graded ones first, and then by time."""
 
     task_id: str
-    trial: int
-    content: str  # a digest, which identifies a copy
-    graded: bool
+    ungraded: bool
+    started: float
+    reward: float
+    content: str  # a digest of its id and its messages, which a copy shares
+    whole: str  # a digest of all its fields
+    path: Path
+    place: int
+    trial: int | None
+    has_id: bool
+    has_user: bool | None  # None if it has no messages
+    size: int  # characters
 
 
-@dataclass
-class Survey:
-    """The facts that the first pass found in one file."""
+@dataclass(eq=False)
+class Batch:
+    """The simulations of one cell that were saved together, and what their header says."""
 
-    file: ResultFile
+    path: Path  # a file, or a folder whose files hold one simulation each
     family: str = "tau2"
     entries: list[Entry] = field(default_factory=list)
-    tasks: dict[str, Task | None] = field(default_factory=dict)
-    trials: int = 0  # planned, if the file says
-    labels: dict[str, str] = field(default_factory=dict)  # those that the file gives
+    tasks: dict[str, Task] = field(default_factory=dict)
+    plan: dict[str, int] = field(default_factory=dict)  # trials by task, as far as it says
+    labels: dict[str, str] = field(default_factory=dict)  # those that it gives
+    domain: str | None = None  # the one that its policy's title names
     settings: CellSettings | None = None
+    scaffolds: dict[str, str] = field(default_factory=dict)  # by role
     policy: str | None = None
-    ours: Json = field(default_factory=dict)  # what a tausweep export added
+    commit: str | None = None
+    header: Json = field(default_factory=dict)
+    ours: OwnHeader | None = None
+
+    def add_task(self, task: Task) -> None:
+        """Keep one version of a task, whatever the order in which its versions come."""
+        known = self.tasks.setdefault(task.id, task)
+        if known.definition != task.definition:
+            self.tasks[task.id] = min(known, task, key=lambda each: json.dumps(each.definition))
 
 
-def survey(file: ResultFile) -> Survey:
-    found, seen, has_user_turns = Survey(file), Counter[str](), False
-    for simulation in file.simulations():
-        task_id, original = str(simulation["task_id"]), is_original(simulation)
-        if not original and "termination_reason" not in simulation:
-            raise InputError(NOT_RESULTS)
-        messages = simulation["traj"] if original else simulation.get("messages") or []
-        trial = seen[task_id] if simulation.get("trial") is None else int(simulation["trial"])
-        seen[task_id] += 1
-        said = [(message["role"], message.get("content")) for message in messages]
-        content = digest(json.dumps([simulation.get("id"), said]))
-        found.entries.append(Entry(task_id, trial, content, not why_ungraded(simulation)))
-        has_user_turns = has_user_turns or any(role == "user" for role, _ in said)
-        found.policy = found.policy or simulation.get("policy")
-        found.tasks.setdefault(task_id, None)
-        if original:
-            found.family = "tau1"
-            found.policy = found.policy or dict(said).get("system")
-            if task := simulation["info"].get("task"):
-                found.tasks[task_id] = tau1.read_task(task_id, task, {})
-    if not found.entries:
-        raise InputError("holds no simulations." if "info" in file.header else NOT_RESULTS)
-    found.ours = file.header.pop(OURS, {})
-    found.family = found.ours.get("family", found.family)
-    if "info" in file.header:
-        _read_header(found)
-    elif not has_user_turns and any(entry.graded for entry in found.entries):
-        found.labels = {"mode": SOLO_MODE, "user": NO_USER}
-    found.labels |= found.ours.get("labels", {})
-    if found.ours.get("made_up_header"):
-        file.header, found.settings = {}, None
-    return found
+class _Kind(NamedTuple):
+    """What sets the batches of one file apart."""
+
+    header: int
+    family: str
+    named_domain: str | None
+    guessed_domain: str | None
 
 
-def guess_domain(found: Survey) -> str | None:
-    """Return the domain that the policy's title names, if it names exactly one."""
-    title = (found.policy or "")[:80].lower()
-    named = [domain for domain in _DOMAINS if domain in title]
-    return named[0] if len(named) == 1 else None
+def survey(file: ResultFile) -> list[Batch]:
+    """Return a file's batches. It has several if it holds several headers or domains."""
+    found: defaultdict[_Kind, Batch] = defaultdict(lambda: Batch(file.path))
+    for place, raw in enumerate(file.simulations()):
+        simulation = read_simulation(raw)
+        family = "tau1" if isinstance(simulation, OriginalRecord) else "tau2"
+        guess = _domain_of(policy_of(simulation))
+        batch = found[_Kind(len(file.headers) - 1, family, simulation.domain, guess)]
+        batch.entries.append(_entry(simulation, raw, file.path, place))
+        if task := carried_task(simulation, raw):
+            batch.add_task(task)
+    if not found and len(file.headers) == 1:
+        raise NotResults
+    batches: dict[tuple[int, str, str | None, str | None], Batch] = {}
+    for kind, part in found.items():
+        headed = isinstance(file.headers[kind.header].get("info"), dict)
+        # An outage may carry neither its policy nor its domain.
+        named = kind.named_domain or _only({k.named_domain for k in found})
+        guess = kind.guessed_domain or _only({k.guessed_domain for k in found})
+        key = kind.header, kind.family, named, None if headed or named else guess
+        labels = {"domain": named} if named else {}
+        batch = batches.setdefault(key, Batch(file.path, kind.family, labels=labels, domain=guess))
+        batch.entries += part.entries
+        for task in part.tasks.values():
+            batch.add_task(task)
+    for (number, *_), batch in batches.items():
+        alone = sum(key[0] == number for key in batches) == 1
+        _read_header(batch, dict(file.headers[number]), alone)
+    return list(batches.values())
 
 
-def _read_header(found: Survey) -> None:
-    """Fill in the tasks, labels and settings from the file's header."""
-    header = found.file.header
-    header["info"] = info = _redact_keys(header["info"])
-    agent, user = info["agent_info"], info["user_info"]
-    listed = {str(task["id"]): tau2.read_task(task, {}) for task in header.get("tasks") or []}
-    found.tasks = {**found.tasks, **listed}
-    found.trials = int(info["num_trials"])
-    found.policy = info["environment_info"].get("policy")
-    mode = MODE_OF_AGENT.get(agent["implementation"], "default")
-    models = {"agent": _model(agent)} | ({"user": _model(user)} if has_user(mode) else {})
-    labels = {
-        "domain": info["environment_info"]["domain_name"],
-        "mode": mode,
-        "agent": agent.get("llm"),
-        "user": user.get("llm") if has_user(mode) else NO_USER,
-        "reasoning": _effort(models["agent"].params),
-    }
-    found.labels = {factor: str(label) for factor, label in labels.items() if label}
-    options = {
-        "retrieval_variant": info.get("retrieval_config"),
-        "retrieval_kwargs": info.get("retrieval_config_kwargs"),
-    }
-    found.settings = CellSettings(
-        models,
-        info.get("seed"),
-        info["max_steps"],
-        info["max_errors"],
-        addenda={},
-        options={name: value for name, value in options.items() if value},
-        scaffold=None if agent["implementation"] in MODE_OF_AGENT else agent["implementation"],
+def digest_of(raw: Json) -> tuple[str, int]:
+    """Return a digest of a whole simulation, and its length as JSON."""
+    text = json.dumps(raw, sort_keys=True)
+    return digest(text), len(text)
+
+
+def _only(domains: set[str | None]) -> str | None:
+    named = domains - {None}
+    return named.pop() if len(named) == 1 else None
+
+
+def _entry(simulation: Simulation, raw: Json, path: Path, place: int) -> Entry:
+    turns = [turn for turn in simulation.messages if turn.role != "system"]
+    said = [(t.role, t.content, [(c.name, c.arguments) for c in t.tool_calls]) for t in turns]
+    whole, size = digest_of(raw)
+    return Entry(
+        task_id=simulation.task_id,
+        ungraded=bool(why_ungraded(simulation)),
+        started=simulation.start_time.timestamp() if simulation.start_time else math.inf,
+        reward=reward_of(simulation) or 0.0,
+        content=digest(json.dumps([simulation.id, said])),
+        whole=whole,
+        path=path,
+        place=place,
+        trial=simulation.trial,
+        has_id=bool(simulation.id),
+        has_user=any(turn.role == "user" for turn in turns) if turns else None,
+        size=size,
     )
 
 
-def _model(party: Json) -> ModelSettings:
-    arguments = party.get("llm_args") or {}
-    params = {k: v for k, v in arguments.items() if k not in (*_TRANSPORT_ARGS, *_SECRET)}
-    return ModelSettings(party.get("llm"), None, params)
+def _domain_of(policy: str | None) -> str | None:
+    """Return the domain that a policy's title names, if it names exactly one."""
+    title = (policy or "")[:80].lower()
+    return _only({domain for domain in _DOMAINS if domain in title})
+
+
+def _read_header(batch: Batch, raw: Json, alone: bool) -> None:
+    """Fill in a batch from its header, whose plan holds only if no other batch shares it."""
+    if (own := raw.pop(OURS, None)) is not None:
+        batch.ours = read_own_header(own)
+    if raw.get("info"):
+        raw["info"] = _redact_keys(raw["info"])
+    header, held = parse(HEADER, raw, "its header"), {entry.task_id for entry in batch.entries}
+    for task, definition in zip(header.tasks, raw.get("tasks") or [], strict=True):
+        if batch.family == "tau2" and (alone or task.id in held):
+            batch.tasks[task.id] = listed_task(task, definition)
+    batch.header = raw
+    if header.info:
+        _read_info(batch, header.info)
+        if header.info.num_trials:
+            batch.plan = dict.fromkeys([*batch.tasks, *sorted(held)], header.info.num_trials)
+    if ours := batch.ours:
+        batch.family, batch.plan = ours.family, ours.plan or batch.plan
+        batch.labels |= ours.labels
+        if ours.made_up_header:
+            batch.header, batch.settings = {}, None
+
+
+def _read_info(batch: Batch, info: Info) -> None:
+    agent, user = info.agent_info, info.user_info
+    mode = agent.implementation and MODE_OF_AGENT.get(agent.implementation, "default")
+    with_user = has_user(mode or "default")
+    models = {"agent": _model(agent)} | ({"user": _model(user)} if with_user else {})
+    labels = {
+        "domain": info.domain,
+        "mode": mode,
+        "agent": agent.llm,
+        "user": user.llm if with_user else NO_USER,
+        "reasoning": _effort(models["agent"].params),
+    }
+    batch.labels = {factor: label for factor, label in labels.items() if label} | batch.labels
+    batch.policy, batch.commit = info.policy, info.git_commit
+    batch.domain = _domain_of(info.policy) or batch.domain
+    if agent.implementation and agent.implementation not in MODE_OF_AGENT:
+        batch.scaffolds["agent"] = agent.implementation
+    if with_user and user.implementation and user.implementation not in _USERS:
+        batch.scaffolds["user"] = user.implementation
+    options = {
+        "retrieval_variant": info.retrieval_config,
+        "retrieval_kwargs": info.retrieval_config_kwargs,
+    }
+    batch.settings = CellSettings(
+        models,
+        info.seed,
+        info.max_steps,
+        info.max_errors,
+        addenda={},
+        options={name: value for name, value in options.items() if value},
+        scaffold=", ".join(batch.scaffolds.values()) or None,
+    )
+
+
+def _model(party: Party) -> ModelSettings:
+    params = {k: v for k, v in party.llm_args.items() if k not in (*_TRANSPORT_ARGS, *_SECRET)}
+    return ModelSettings(party.llm, None, params)
 
 
 def _effort(params: Json) -> str | None:
-    thinking = params.get("thinking") or {}
-    effort = params.get("reasoning_effort") or (params.get("reasoning") or {}).get("effort")
-    return effort or thinking.get("budget_tokens") or thinking.get("type")
+    """Return the reasoning effort, in whichever provider's way the arguments give it."""
+    given = (params.get(name) for name in ("reasoning_effort", "reasoning", "thinking"))
+    for value in given:
+        if isinstance(value, dict):
+            value = value.get("effort") or value.get("budget_tokens") or value.get("type")
+        if value and isinstance(value, str | int):
+            return storable(str(value))
+    return None
 
 
 def _redact_keys(value: Any) -> Any:

@@ -1,0 +1,286 @@
+"""Describes the fields of upstream's files that an import reads. Any other field is only kept.
+
+A null is the same as an absent field. A field that decides a score or names a trial must have the
+right type. A measurement, such as a cost, is unknown if it makes no sense.
+"""
+
+import json
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
+
+from tausweep.episode.records import SUCCESS_TOLERANCE
+from tausweep.episode.transcript import Json, storable
+from tausweep.errors import InputError
+
+T = TypeVar("T")
+MAX_TRIALS = 100_000
+
+
+def _text(value: Any) -> Any:
+    if type(value) is float and value.is_integer():  # as pandas writes an id
+        value = int(value)
+    return storable(str(value)) if type(value) in (str, int, float) else value
+
+
+def _json_text(value: Any) -> str:
+    return storable(value) if isinstance(value, str) else json.dumps(value)
+
+
+def _content(value: Any) -> str:
+    """Return a message's text, which may be given as parts, or a tool's result as JSON."""
+    parts = value if isinstance(value, list) else []
+    if parts and all(isinstance(part, dict) and part.get("type") == "text" for part in parts):
+        value = "".join(str(part.get("text") or "") for part in parts)
+    return _json_text(value)
+
+
+def _or_none(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        return None
+
+
+def _time(time: datetime) -> datetime:
+    """Take a time as UTC if it names no zone, as upstream's do not."""
+    if not 1970 <= time.year < 3000:
+        raise ValueError(f"its year is {time.year}")
+    return time.replace(tzinfo=time.tzinfo or UTC)
+
+
+def _reward(reward: float) -> float:
+    if not 0 <= reward <= 1 + SUCCESS_TOLERANCE:
+        raise ValueError(f"its reward is {reward}, and must be from 0 to 1")
+    return reward
+
+
+def _at(*places: str, default: Any = None) -> Any:
+    """Declare a field that is read from the first of these places, such as `choices.0.message`."""
+    steps: list[list[Any]] = [[int(s) if s.isdigit() else s for s in p.split(".")] for p in places]
+    return Field(default, validation_alias=AliasChoices(*(AliasPath(*each) for each in steps)))
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+JsonText = Annotated[str, BeforeValidator(_json_text)]
+# Python writes a member of an enum as `TerminationReason.USER_STOP`, unless it is told otherwise.
+Member = Annotated[Text, AfterValidator(lambda name: name.rpartition(".")[2])]
+Reward = Annotated[float, AfterValidator(_reward)]
+Listed = Annotated[list[T], Field(fail_fast=True, max_length=100_000)]
+Loose = Annotated[T | None, WrapValidator(_or_none)]
+Time = Annotated[datetime, AfterValidator(_time)]
+Integer = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+Trials = Annotated[int, Field(ge=0, le=MAX_TRIALS)]
+Tokens = Annotated[int, Field(ge=0, lt=10**10)]
+Seconds = Annotated[float, Field(ge=0, lt=1e9)]
+Dollars = Annotated[float, Field(gt=0, lt=1e9)]  # upstream writes 0 when it does not know a price
+
+
+class Shape(BaseModel):
+    """An object in a result file."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, value: Any) -> Any:
+        is_object = isinstance(value, dict)
+        return {k: v for k, v in value.items() if v is not None} if is_object else value
+
+
+def parse(shape: TypeAdapter[T], value: Any, what: str) -> T:
+    """Validate a value, or name its first wrong field. The message quotes nothing from the file."""
+    try:
+        return shape.validate_python(value)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        place = ".".join(str(step)[:40] for step in first["loc"])
+        problem = first["msg"].removeprefix("Value error, ")
+        raise InputError(
+            f"is not in the form of a τ-bench result file: {what}: {place}: {problem}."
+        ) from None
+
+
+class Call(Shape):
+    """A tool call, in upstream's form or OpenAI's."""
+
+    id: Text = ""
+    name: Text = _at("name", "function.name", default=...)
+    arguments: JsonText = _at("arguments", "function.arguments", default="{}")
+
+
+class Usage(Shape):
+    input_tokens: Loose[Tokens] = _at("prompt_tokens")
+    cached_tokens: Loose[Tokens] = _at("prompt_tokens_details.cached_tokens")
+    output_tokens: Loose[Tokens] = _at("completion_tokens")
+    reasoning_tokens: Loose[Tokens] = _at("completion_tokens_details.reasoning_tokens")
+
+
+class Turn(Shape):
+    """A message of either format. `raw_data` is a provider's whole reply, or its first choice."""
+
+    role: Literal["assistant", "user", "tool", "system"]
+    content: Annotated[str, BeforeValidator(_content)] | None = None
+    tool_calls: Listed[Call] = Field(default_factory=list)
+    tool_messages: Listed["Turn"] = Field(default_factory=list)  # the results of several calls
+    call_id: Loose[Text] = _at("tool_call_id", "id")
+    requestor: Literal["assistant", "user"] = "assistant"
+    error: Any = None
+    timestamp: Loose[Time] = None
+    cost: Loose[Dollars] = None
+    generation_time_seconds: Loose[Seconds] = None
+    usage: Loose[Usage] = None
+    raw_usage: Loose[Usage] = _at("raw_data.usage")
+    model: Loose[Text] = _at("raw_data.model")
+    finish_reason: Loose[Text] = _at("raw_data.choices.0.finish_reason", "raw_data.finish_reason")
+    reasoning: Loose[Text] = _at(
+        "reasoning",
+        "raw_data.choices.0.message.reasoning_content",
+        "raw_data.message.reasoning_content",
+        "reasoning_content",
+    )
+
+
+class CallCheck(Shape):
+    """The check of a reference action, or of an assertion about the environment."""
+
+    name: Text = _at("action.name", "env_assertion.func_name", default="")
+    arguments: JsonText = _at("action.arguments", "env_assertion.arguments", default="{}")
+    met: bool = _at("action_match", "met", default=...)
+
+
+class TextCheck(Shape):
+    """The check of a fact to tell, or the judge's verdict on an assertion."""
+
+    subject: Text = _at("nl_assertion", "info", default="")
+    met: bool
+    justification: Loose[Text] = None
+
+
+class RewardInfo(Shape):
+    reward: Reward | None = None
+    db_match: bool | None = _at("db_check.db_match")
+    env_assertions: Listed[CallCheck] = []
+    action_checks: Listed[CallCheck] = []
+    communicate_checks: Listed[TextCheck] = []
+    nl_assertions: Listed[TextCheck] = []
+    reward_basis: Listed[Member] = []
+    reward_breakdown: dict[Member, Any] = {}
+
+
+class Simulation(Shape):
+    """One of τ²-bench's simulations."""
+
+    task_id: Text
+    id: Loose[Text] = None
+    trial: Integer | None = None
+    seed: Loose[Integer] = None
+    domain: Loose[Text] = None  # some harnesses add it
+    policy: Loose[Text] = None
+    start_time: Loose[Time] = None
+    duration: Loose[Seconds] = None
+    agent_cost: Loose[Dollars] = None
+    user_cost: Loose[Dollars] = None
+    termination_reason: Annotated[Member, AfterValidator(str.lower)] | None = None
+    skipped: Any = None
+    reward: Reward | None = None  # for a file without `reward_info`
+    reward_info: RewardInfo = RewardInfo()
+    messages: Listed[Turn] = []
+
+
+class OriginalAction(Shape):
+    name: Text
+    arguments: Json = Field({}, alias="kwargs")
+
+
+class OriginalTask(Shape):
+    instruction: Text
+    actions: Listed[OriginalAction] = []
+    outputs: Listed[Text] = []
+
+
+class OriginalInfo(Shape):
+    error: Any = None
+    task: Loose[OriginalTask] = None
+    reward_info: Any = None
+    r_actions: Loose[float] = _at("reward_info.info.r_actions")
+    outputs: Loose[dict[Text, bool]] = _at("reward_info.info.outputs")
+
+
+class OriginalRecord(Simulation):
+    """One of the original τ-bench's results."""
+
+    info: OriginalInfo = OriginalInfo()
+    messages: Listed[Turn] = _at("traj", default=[])
+
+
+class ReferenceAction(Shape):
+    name: Text
+    arguments: Json = {}
+    requestor: Literal["assistant", "user"] = "assistant"
+    compare_args: Listed[Text] | None = None
+
+
+class Criteria(Shape):
+    actions: Listed[ReferenceAction] = []
+    env_assertions: Listed[Json] = []
+    communicate_info: Listed[Text] = []
+    nl_assertions: Listed[Text] = []
+    reward_basis: Listed[Member] = ["DB", "COMMUNICATE"]
+
+
+class ListedTask(Shape):
+    id: Text
+    user_scenario: Any = None
+    initial_state: Json | None = None
+    evaluation_criteria: Criteria | None = None
+
+
+class Party(Shape):
+    """The agent or the simulator of a run."""
+
+    implementation: Text | None = None
+    llm: Text | None = None
+    llm_args: Json = {}
+
+
+class Info(Shape):
+    git_commit: Loose[Text] = None
+    num_trials: Trials = 0
+    max_steps: Loose[Integer] = None
+    max_errors: Loose[Integer] = None
+    seed: Loose[Integer] = None
+    agent_info: Party = Party()
+    user_info: Party = Party()
+    domain: Text | None = _at("environment_info.domain_name")
+    policy: Loose[Text] = _at("environment_info.policy")
+    retrieval_config: Text | None = None
+    retrieval_config_kwargs: Json | None = None
+
+
+class Header(Shape):
+    """All of a result file but its simulations."""
+
+    info: Info | None = None
+    tasks: Listed[ListedTask] = []
+
+
+HEADER = TypeAdapter(Header)
+_SIMULATION, _ORIGINAL = TypeAdapter(Simulation), TypeAdapter(OriginalRecord)
+
+
+def read_simulation(raw: Json) -> Simulation:
+    """Validate a simulation of either format."""
+    what = f"the simulation of task {storable(str(raw.get('task_id')))[:80]}"
+    return parse(_ORIGINAL, raw, what) if "traj" in raw else parse(_SIMULATION, raw, what)
