@@ -48,3 +48,19 @@ def imported(*files, output="run", **flags):
             path.write_text(json.dumps(file))
     import_files(paths, Path(output), flags)
     return tausweep.load(output)
+
+
+def original_record(task_id, trial, reward, said="Hello.", domain="Retail", **fields):
+    """A result of the original τ-bench."""
+    return {
+        "task_id": task_id,
+        "trial": trial,
+        "reward": reward,
+        "info": {"reward_info": {"reward": reward}},
+        "traj": [
+            {"role": "system", "content": f"# {domain} agent policy"},
+            {"role": "user", "content": "Hi."},
+            {"role": "assistant", "content": said},
+            {"role": "user", "content": "###STOP###"},
+        ],
+    } | fields

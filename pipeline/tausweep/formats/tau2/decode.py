@@ -48,7 +48,9 @@ def carried_task(simulation: Simulation, raw: Json) -> Task | None:
     """Return the task that a result of the original τ-bench carries."""
     if not (isinstance(simulation, OriginalRecord) and simulation.info.task):
         return None
-    definition = raw["info"]["task"] | simulation.info.task.model_dump(by_alias=True)
+    task = simulation.info.task
+    actions = [{"name": action.name, "kwargs": action.arguments} for action in task.actions]
+    definition = raw["info"]["task"] | task.model_dump() | {"actions": actions}
     return tau1.read_task(simulation.task_id, definition, {})
 
 

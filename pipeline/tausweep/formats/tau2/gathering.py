@@ -83,4 +83,7 @@ def _join_singles(folders: dict[Path, list[Batch]]) -> list[Batch]:
             batch.entries += single.entries
             for task in single.tasks.values():
                 batch.add_task(task)
+    for batch in joined.values():
+        if len(batch.entries) == 1:
+            batch.path = batch.entries[0].path
     return list(joined.values())

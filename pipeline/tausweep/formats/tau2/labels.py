@@ -1,6 +1,7 @@
 """Gives each batch of simulations its cell. No label depends on the order of the files."""
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,14 +20,19 @@ _REASONING = ("reasoning_effort", "reasoning", "thinking")
 _STANDARD = {"temperature": 0, "max_steps": Rules.max_steps, "max_errors": Rules.max_errors}
 _LONGEST_VALUE = 24  # characters of a setting in a label
 _Labels = dict[Batch, dict[str, str]]
+_Guessed = defaultdict[tuple[str, str], set[Path]]  # the files, by factor and guess
 
 
 def label_batches(
     batches: Sequence[Batch], flags: Mapping[str, str], notes: list[str]
 ) -> dict[Batch, Cell]:
     """Return each batch's cell, from its own labels, or else the flags, or else a guess."""
-    labels = {batch: _stated_labels(batch, flags, notes) for batch in batches}
-    _name_after_paths({b: own for b, own in labels.items() if "agent" not in own}, notes)
+    guessed: _Guessed = defaultdict(set)
+    labels = {batch: _stated_labels(batch, flags, guessed) for batch in batches}
+    _name_after_paths({b: own for b, own in labels.items() if "agent" not in own}, guessed)
+    for (factor, guess), paths in guessed.items():
+        where = f"{min(paths)} and {len(paths) - 1:,} more" if len(paths) > 1 else min(paths)
+        notes.append(f"{where}: names no {factor}, so it is {guess!r}. See --{factor}.")
     foreign = {batch: own for batch, own in labels.items() if batch.settings and not batch.ours}
     for role in ("agent", "user"):
         _tell_apart(role, foreign, notes)
@@ -36,7 +42,7 @@ def label_batches(
     }
 
 
-def _stated_labels(batch: Batch, flags: Mapping[str, str], notes: list[str]) -> dict[str, str]:
+def _stated_labels(batch: Batch, flags: Mapping[str, str], guessed: _Guessed) -> dict[str, str]:
     labels = {"benchmark": batch.family, **flags, **batch.labels}
     if "benchmark" in flags:
         labels["benchmark"] = flags["benchmark"]
@@ -52,27 +58,24 @@ def _stated_labels(batch: Batch, flags: Mapping[str, str], notes: list[str]) -> 
             if guess is None:
                 raise InputError(f"{batch.path}: does not name its domain. Give it with --domain.")
             labels[factor] = guess
-            notes.append(f"{batch.path}: names no {factor}, so it is {guess!r}. See --{factor}.")
+            guessed[factor, guess].add(batch.path)
     return labels
 
 
-def _name_after_paths(labels: _Labels, notes: list[str]) -> None:
+def _name_after_paths(labels: _Labels, guessed: _Guessed) -> None:
     """Name agents after their files, with as many folders as tell those of one domain apart."""
-    paths = {batch: _parts(batch.path) for batch in labels}
-    by_domain = defaultdict(set)
+    paths = {(own["domain"], _parts(batch.path)) for batch, own in labels.items()}
+    length = 1
+    while len({(domain, parts[-length:]) for domain, parts in paths}) < len(paths):
+        length += 1
     for batch, own in labels.items():
-        by_domain[own["domain"]].add(paths[batch])
-    for batch, own in labels.items():
-        parts, length = paths[batch], 1
-        others = by_domain[own["domain"]] - {parts}
-        while others := {other for other in others if other[-length:] == parts[-length:]}:
-            length += 1
-        own["agent"] = name = storable("/".join(parts[-length:]))
-        notes.append(f"{batch.path}: names no agent, so it is {name!r}. See --agent.")
+        own["agent"] = name = storable("/".join(_parts(batch.path)[-length:]))
+        guessed["agent", name].add(batch.path)
 
 
 def _parts(path: Path) -> tuple[str, ...]:
-    return *path.parent.resolve().parts, stem_of(path) or path.resolve().name
+    whole = Path(os.path.normpath(path.absolute()))
+    return *whole.parent.parts, stem_of(whole)
 
 
 def _tell_apart(role: str, labels: _Labels, notes: list[str]) -> None:

@@ -201,7 +201,7 @@ class Simulation(Shape):
 
 class OriginalAction(Shape):
     name: Text
-    arguments: Json = Field({}, alias="kwargs")
+    arguments: Json = _at("kwargs", default={})
 
 
 class OriginalTask(Shape):
