@@ -65,7 +65,7 @@ def _restore_simulation(attempt: AttemptRecord) -> Json:
     if entries and len(places) == len(attempt.messages):
         kept["messages"] = entries = list(entries)
         for place, stored in zip(places, attempt.messages, strict=True):
-            if stored.content is not None:
+            if stored.content is not None and not entries[place].get("tool_messages"):
                 entries[place] = {"content": stored.content} | entries[place]
     return kept
 

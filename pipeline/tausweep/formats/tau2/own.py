@@ -107,6 +107,8 @@ def read_own(
     parse(_EPISODE, asdict(episode), what)
     parse(_ATTRIBUTES, episode.attributes, what)
     parse(_MEASURES, [row, *row["calls"]], what)
+    if any(m.call is not None and not 0 <= m.call < len(episode.calls) for m in episode.messages):
+        raise ValueError(f"{what}: a message names a call that is not there")
     imported = parse(_IMPORTED, episode.imported, what)
     if imported.simulation:
         read_simulation(imported.simulation)
