@@ -5,8 +5,10 @@ import contextlib
 import io
 import json
 import logging
+import signal
 import subprocess
 import sys
+import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +24,7 @@ from tausweep.job.load import validate_job
 from tausweep.models.limiter import Limiter
 from tausweep.operations.planning import plan_job
 from tausweep.runtime.due import DueTrials
+from tausweep.runtime.interrupts import SIGNALS
 from tausweep.runtime.messages import Assignment, WorkerCommand
 from tausweep.runtime.worker import WorkerLoop
 from tausweep.store.cache import ReplyCache
@@ -67,11 +70,15 @@ def command(*arguments, may_crash=False):
     """Do as `cli` does, but in this process, which saves the seconds that imports take."""
     out, err, status = io.StringIO(), io.StringIO(), 0
     with (
+        contextlib.ExitStack() as afterwards,
         mock.patch("sys.argv", ["tausweep", *map(str, arguments)]),
         mock.patch.object(logging.getLogger("tausweep"), "handlers", []),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
     ):
+        if threading.current_thread() is threading.main_thread():
+            for number in SIGNALS:  # an interrupted command keeps its handlers until the exit
+                afterwards.callback(signal.signal, number, signal.getsignal(number))
         try:
             main()
         except SystemExit as leaving:

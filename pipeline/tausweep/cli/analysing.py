@@ -137,8 +137,7 @@ def review(
     run = load(directory)
     reviewer = reviewer_of(run, options.read_model(model, "--model"))
     reviewer.sample = sample or reviewer.sample
-    with options.exiting_on_interrupt():
-        done = review_run(run, reviewer, options.read_levels(where, "--where"), [Path.cwd()])
+    done = review_run(run, reviewer, options.read_levels(where, "--where"), [Path.cwd()])
     if as_json:
         fields = {"reviewed": done.reviewed, "missing": done.missing, "standins": run.standins}
         options.print_json(fields | {"model_labelled_review": done.rates.to_dicts()})

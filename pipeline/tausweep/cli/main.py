@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.metadata
-import io
 import logging
 import sys
 import tempfile
@@ -14,8 +13,10 @@ from typing import Annotated
 import typer
 
 from tausweep.cli import analysing, converting, reading, running
-from tausweep.cli.options import BAD_INPUT, INCOMPLETE, OWN_FAULT
+from tausweep.cli.options import BAD_INPUT, INCOMPLETE, OWN_FAULT, exiting_on_interrupt
+from tausweep.cli.streams import outlive_readers
 from tausweep.errors import InputError, RunError
+from tausweep.runtime.interrupts import interrupted, interruptible_process
 from tausweep.variables import callers_variables, temporary_variables
 
 app = typer.Typer(
@@ -41,7 +42,8 @@ for command in (
     converting.export,
     running.audit,
 ):
-    app.command(command.__name__.rstrip("_"))(command)
+    saves = command in (running.run, analysing.review, converting.regrade)
+    app.command(command.__name__.rstrip("_"))(exiting_on_interrupt()(command) if saves else command)
 
 _MULTI_VALUE_FLAGS = ("--task-ids",)
 
@@ -78,8 +80,17 @@ def _repeat_flags(arguments: Sequence[str]) -> list[str]:
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # not every locale has τ, − or ±
+    """Run a command. After a first signal, no other changes how the process ends."""
+    outlive_readers()
+    try:
+        with interruptible_process():
+            _run_command()
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(INCOMPLETE)
+
+
+def _run_command() -> None:
     handler = logging.StreamHandler(_Stderr())
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
     logging.getLogger("tausweep").handlers = [handler]
@@ -94,6 +105,8 @@ def main() -> None:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else INCOMPLETE)
     except Exception:
+        if interrupted():  # a library that is interrupted, as in its import, may raise anything
+            raise KeyboardInterrupt from None
         print(
             "error: tausweep itself failed, which is no fault of your input. What was stored is "
             f"intact. Please report the traceback in {_save_traceback()}",

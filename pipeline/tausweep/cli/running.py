@@ -112,19 +112,18 @@ def run(
             print_study(study, in_full=False)
             print(f"Results are in {next(iter(study.runs.values())).path}.")
 
-    with options.exiting_on_interrupt():
-        result = run_job(
-            job or flags.job(),
-            output,
-            workers=workers,
-            max_concurrency=max_concurrency,
-            address=address,
-            metrics_port=metrics_port,
-            metrics_host=metrics_host,
-            only=options.read_levels(only, "--only"),
-            rehearse=rehearse,
-            _show=show,
-        )
+    result = run_job(
+        job or flags.job(),
+        output,
+        workers=workers,
+        max_concurrency=max_concurrency,
+        address=address,
+        metrics_port=metrics_port,
+        metrics_host=metrics_host,
+        only=options.read_levels(only, "--only"),
+        rehearse=rehearse,
+        _show=show,
+    )
     if reader_of(result).manifest.status != "complete":
         raise Exit(options.INCOMPLETE)
 

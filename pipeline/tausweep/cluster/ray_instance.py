@@ -7,14 +7,15 @@ import contextlib
 import logging
 import os
 import secrets
-import site
-import tempfile
+import sys
 from collections.abc import Iterator
-from pathlib import Path
+from typing import Any
+from unittest import mock
 
 from tausweep.errors import RunError
 from tausweep.variables import temporary_variables
 
+PATIENCE = 300  # seconds that any step of Ray's may take on a busy machine
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` makes each worker build an environment
@@ -23,13 +24,38 @@ _QUIET = {
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listens on loopback only
     "RAY_worker_niceness": "0",  # at Ray's low priority, any busy program bunches paced calls
+    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
+    "RAY_gcs_server_port_wait_time_s": str(PATIENCE),
+    "RAY_worker_register_timeout_seconds": str(PATIENCE),
+    "RAY_health_check_timeout_ms": str(1000 * PATIENCE),
 }
 _SET_BY_RAY = ("PYTHONBREAKPOINT", "RAY_CLIENT_MODE")  # and left set when it is shut down
+_AGENTS_COMMAND = "_build_python_executable_command_memory_profileable"
+_AGENTS_PORTS = (
+    "metrics_agent_port",
+    "metrics_export_port",
+    "dashboard_agent_listen_port",
+    "runtime_env_agent_port",
+)
+_processes: dict[str, list[Any]] = {}  # those of the private instance, by Ray's name for each
 
 
 def in_ray_job() -> bool:
     """Say whether `ray job submit` started this process."""
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def ray_started_here() -> bool:
+    """Say whether this process has joined a Ray, without importing it."""
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+def dead_process() -> str | None:
+    """Say which process of a private instance has ended, if one has."""
+    for name, started in list(_processes.items()):
+        if (status := started[0].process.poll()) is not None:
+            return f"its {name} ended with status {status}"
+    return None
 
 
 @contextlib.contextmanager
@@ -38,40 +64,63 @@ def ray_running(cpus: int, address: str | None = None) -> Iterator[None]:
     own = {name: os.environ.get(name, "") for name in _SET_BY_RAY}
     with temporary_variables(_QUIET | own):
         import ray
-        from ray._private import ray_constants
         from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
     if ray.is_initialized():
         yield
         return
-    with tempfile.TemporaryDirectory(prefix="tausweep-") as home, temporary_variables(own):
-        # A head asks the cloud metadata addresses where it is, unless its home has this file.
-        # The user's home is left alone, and each worker takes it back when it starts.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        private = _PRIVATE | {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
-        private["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # other users of the machine are kept out
-        spans_machines = ray_constants.ENABLE_RAY_CLUSTER
+    token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # other users of the machine are kept out
+    with temporary_variables(own):
         try:
-            with temporary_variables(_QUIET if address else _QUIET | private):
+            with temporary_variables(_QUIET if address else _QUIET | _PRIVATE | token):
+                AuthenticationTokenLoader.instance().reset_cache()
                 if address:
                     _connect(address)
                 else:
-                    ray_constants.ENABLE_RAY_CLUSTER = False  # read from the environment at import
-                    AuthenticationTokenLoader.instance().reset_cache()
-                    ray.init(
-                        "local",
-                        num_cpus=cpus,
-                        num_gpus=0,
-                        resources={"TPU": 0},  # finding a TPU also asks the metadata addresses
-                        object_store_memory=256 << 20,
-                        include_dashboard=False,
-                        logging_level=logging.ERROR,
-                        log_to_driver=False,
-                    )
+                    _start_private(cpus)
             yield
         finally:
             ray.shutdown()
             AuthenticationTokenLoader.instance().reset_cache()
-            ray_constants.ENABLE_RAY_CLUSTER = spans_machines
+
+
+def _start_private(cpus: int) -> None:
+    """Start a GCS and a raylet, and none of the Python programs that Ray runs beside them.
+
+    A sweep uses none of those. The raylet would give its two agents 15 s to report their ports,
+    which no setting lengthens, and the dashboard would ask the cloud's metadata addresses.
+    """
+    import ray
+    from ray._private import node, ray_constants, services
+    from ray._raylet import persist_port  # type: ignore[attr-defined]
+
+    class BareNode(node.Node):
+        def start_head_processes(self) -> None:
+            global _processes
+            _processes = self.all_processes
+            self._ray_params.update(no_monitor=True, include_log_monitor=False)  # type: ignore[no-untyped-call]
+            for port in _AGENTS_PORTS:  # -1 is how an agent reports a service that it lacks
+                persist_port(self._session_dir, self._node_id, port, -1)
+            super().start_head_processes()  # type: ignore[no-untyped-call]
+
+        def start_api_server(self, **_: object) -> None:
+            pass
+
+    idle = ["sh", "-c", "exec cat"]  # the raylet needs a process for each agent, which ends with it
+    with (
+        mock.patch.object(node, "Node", BareNode),
+        mock.patch.object(services, _AGENTS_COMMAND, lambda *_: idle),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # it was read at import
+    ):
+        ray.init(
+            "local",
+            num_cpus=cpus,
+            num_gpus=0,
+            resources={"TPU": 0},  # finding a TPU also asks the metadata addresses
+            object_store_memory=256 << 20,
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+        )
 
 
 def _connect(address: str) -> None:
@@ -82,8 +131,6 @@ def _connect(address: str) -> None:
     try:
         with temporary_variables({attempts: os.environ.get(attempts, "1")}):
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (ValueError, ray.exceptions.RayError) as error:  # a refused token is one
-        raise RunError(f"Cannot join a Ray cluster at {address}: {error}") from None
     except ConnectionError as error:
         fix = "Check the address, and run this on one of the cluster's nodes."
-        raise RunError(f"Cannot join a Ray cluster: {str(error).rstrip('.')}. {fix}") from None
+        raise RunError(f"{str(error).rstrip('.')}. {fix}") from None

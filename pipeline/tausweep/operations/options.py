@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tausweep.benchmarks.sources import upstream_package
-from tausweep.cluster.ray_instance import in_ray_job, ray_running
+from tausweep.cluster.executor import RayExecutor
+from tausweep.cluster.ray_instance import in_ray_job
+from tausweep.cluster.ray_process import actor_pool
 from tausweep.errors import InputError
 from tausweep.job.cells import check_levels
 from tausweep.runtime.due import DueTrials
@@ -61,7 +63,7 @@ class RunOptions:
 
     @contextlib.contextmanager
     def executor(self, plan: Plan, due: DueTrials) -> Iterator[Executor]:
-        """Provide this process for no workers, and otherwise Ray, which is imported only then."""
+        """Provide this process for no workers, and otherwise Ray."""
         sources = list(dict.fromkeys(plan.cells[cell].source for cell in due.cells))
         if self.workers == 0:
             with in_process(plan, sources) as executor:
@@ -70,9 +72,8 @@ class RunOptions:
         address = self.address or (os.environ.get("RAY_ADDRESS", "auto") if in_ray_job() else None)
         most = min(due.count, plan.max_concurrency)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        with ray_running(max(min(self.workers or cores or 1, most), len(sources)), address):
-            from tausweep.cluster.executor import RayExecutor
-
-            executor = RayExecutor(plan, sources, self.workers, most, bool(address))
+        cpus = max(min(self.workers or cores or 1, most), len(sources))
+        with actor_pool(cpus, address) as pool:
+            executor = RayExecutor(pool, plan, sources, self.workers, most, bool(address))
             with contextlib.closing(executor):
                 yield executor

@@ -19,6 +19,7 @@ from tausweep.models.budget import Budget
 from tausweep.models.endpoint import FREE_PARAMS, Endpoint
 from tausweep.models.settings import check_price, check_revisions
 from tausweep.operations.stored_work import run_work, workload_for
+from tausweep.runtime.interrupts import catching_interrupts
 from tausweep.runtime.work import Attempt, Output, Work
 from tausweep.store.manifest import read_manifest
 from tausweep.store.records import EpisodeRecord, ReviewRecord, digest
@@ -87,7 +88,7 @@ def review_run(
         check_price(endpoint)
     check_revisions([endpoint] if job.cache else [])
     due = _DueReviews(selection, endpoint, reviewer.sample)
-    with RunWriter(run.path, job.cache) as writer:
+    with catching_interrupts(), RunWriter(run.path, job.cache) as writer:
         writer.recover()
         writer.upgrade(read_manifest(run.path))
         done = run_work(workload, due.work(writer), writer, Budget(job.budget_usd))

@@ -23,6 +23,7 @@ from tausweep.report.page import write_page
 from tausweep.report.study import Study
 from tausweep.runtime.backlog import Backlog
 from tausweep.runtime.due import DueTrials
+from tausweep.runtime.interrupts import catching_interrupts, interrupted, interruptible
 from tausweep.runtime.plan import Plan
 from tausweep.runtime.scheduler import Scheduler
 from tausweep.runtime.stats import RunStats
@@ -92,6 +93,7 @@ def run_plan(
     stats = RunStats(plan.episodes, plan.job.budget_usd)
     with (
         serving_metrics(stats, options.metrics_host, options.metrics_port) as metrics,
+        catching_interrupts(),
         RunWriter(folder, plan.job.cache) as writer,
     ):
         with naming_the_file(job):
@@ -106,7 +108,7 @@ def run_plan(
         try:
             with naming_the_file(job):
                 check_keys(plan, due.cells)  # finished cells need none
-            if due.count:
+            if due.count and not interrupted():
                 warn_of_retirement(plan, due.cells)
                 with options.executor(plan, due) as executor, showing_progress(options) as show:
                     scheduler.run(executor, show)
@@ -118,5 +120,7 @@ def run_plan(
             if len(wanted) < len(plan.cells):
                 manifest.stops += [Stop(reason=Reason.ONLY, message="Only some cells were chosen.")]
             writer.finish(manifest, plan.frame().lazy())
-        metrics.wait_for_last_scrape()
+        if not interrupted():
+            with interruptible():
+                metrics.wait_for_last_scrape()
     return Run(folder)

@@ -1,5 +1,6 @@
 """Treats Ctrl-C, SIGTERM and SIGHUP alike: each stops the work, and none stops its saving."""
 
+import atexit
 import contextlib
 import signal
 import sys
@@ -15,6 +16,7 @@ class Interrupt:
     """Says whether a signal has come. An Event would not do, since a handler must take no lock."""
 
     received: bool = False
+    ends_process: bool = False  # the handler then stays, since only the exit is left to do
 
 
 _open: list[Interrupt] = []  # for each block that the main thread is in; nested ones share theirs
@@ -34,7 +36,8 @@ def catching_interrupts(react: Callable[[], None] = lambda: None) -> Iterator[In
 
     def handle(*_: object) -> None:
         interrupt.received = True
-        react()
+        if _open:
+            react()
 
     before = {number: signal.getsignal(number) for number in SIGNALS}
     if before[signal.SIGHUP] is signal.SIG_IGN:  # as under `nohup`
@@ -46,8 +49,9 @@ def catching_interrupts(react: Callable[[], None] = lambda: None) -> Iterator[In
         yield interrupt
     finally:
         _open.pop()
-        for number, handler in before.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+        if _open or not (interrupt.received and interrupt.ends_process):
+            for number, handler in before.items():
+                signal.signal(number, handler or signal.SIG_DFL)
     if interrupt.received:
         raise KeyboardInterrupt
 
@@ -55,6 +59,23 @@ def catching_interrupts(react: Callable[[], None] = lambda: None) -> Iterator[In
 def interruptible() -> contextlib.AbstractContextManager[Interrupt]:
     """Have each signal raise KeyboardInterrupt at once, unless one is being handled already."""
     return catching_interrupts(_raise_once)
+
+
+@contextlib.contextmanager
+def interruptible_process() -> Iterator[None]:
+    """Do as `interruptible` does, for a whole program. No signal changes its exit afterwards."""
+    with interruptible() as interrupt:
+        interrupt.ends_process = True
+        try:
+            yield
+        finally:
+            for number in SIGNALS:  # Python drops its handlers while it shuts down
+                atexit.register(signal.signal, number, signal.SIG_IGN)
+
+
+def interrupted() -> bool:
+    """Say whether a signal has come in the block of `catching_interrupts` that is open."""
+    return any(interrupt.received for interrupt in _open)
 
 
 def _raise_once() -> None:

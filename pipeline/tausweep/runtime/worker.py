@@ -5,14 +5,16 @@ import contextlib
 import functools
 import resource
 import sys
+import time
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from tausweep.episode.faults import Blame, EpisodeFault, Reason, blaming
 from tausweep.episode.records import CachedReplies, CallRecord
 from tausweep.episode.transcript import storable
 from tausweep.models.calls import EpisodeCalls
-from tausweep.models.gateway import Gateway
+from tausweep.models.gateway import Answer, Gateway, GatewaySettings
 from tausweep.models.permits import Permits
 from tausweep.runtime.messages import WorkerCommand, WorkerUpdate, WorkSummary
 from tausweep.runtime.watch import Lookout
@@ -21,8 +23,29 @@ from tausweep.store.records import Costs, PaidCall, Record, batches_of
 
 # The longest that an update is held back. It goes sooner if much of the work is waiting for it.
 LINGER, LINGER_WHEN_PACED = 0.25, 0.1
+UNATTENDED = 2.0  # seconds without a word from the driver, after which a worker pays for no more
 MOST_FILES = 1 << 20
 SPARE_FILES = 200  # for Ray, and for what a source opens
+
+
+class _AttendedGateway(Gateway):
+    """Starts no call while its updates go uncollected, since nobody may be left to store it."""
+
+    def __init__(self, settings: GatewaySettings, permits: Permits) -> None:
+        super().__init__(settings, permits)
+        self._collected = asyncio.Event()
+        self._collected_at = time.monotonic()
+
+    def attend(self) -> None:
+        """Note that the driver has been heard from, and let the calls that wait go on."""
+        self._collected_at = time.monotonic()
+        self._collected.set()
+        self._collected.clear()
+
+    async def send(self, *arguments: Any, **named: Any) -> Answer:
+        if time.monotonic() - self._collected_at > UNATTENDED:
+            await self._collected.wait()
+        return await super().send(*arguments, **named)
 
 
 class WorkerLoop:
@@ -33,7 +56,7 @@ class WorkerLoop:
         self.has_slots = any(limit.concurrency for limit in workload.gateway.limits.values())
         self.urgent = asyncio.Event()
         self.permits = Permits(self._check_urgency)
-        self.gateway = Gateway(workload.gateway, self.permits)
+        self.gateway = _AttendedGateway(workload.gateway, self.permits)
         self.running: dict[asyncio.Task[Output], tuple[Work, Attempt]] = {}
         self.prerequisites: dict[int, CachedReplies] = {}
         self.records: list[Record] = []
@@ -50,6 +73,7 @@ class WorkerLoop:
 
     def deliver(self, command: WorkerCommand) -> None:
         """Start and stop work as the scheduler says."""
+        self.gateway.attend()
         if command.paced is not None:
             self.permits.paced = command.paced
         self.prerequisites |= command.prerequisites
@@ -76,6 +100,7 @@ class WorkerLoop:
             async with asyncio.timeout(LINGER_WHEN_PACED if self.permits.paced else LINGER):
                 await self.urgent.wait()
         self.urgent.clear()
+        self.gateway.attend()
         update, gateway, batches = self.update, self.gateway, batches_of(self.records)
         update.tables = {table: rows.serialize().to_pybytes() for table, rows in batches.items()}
         update.permits, update.sightings = self.permits.take(), self.lookout.take()

@@ -1,0 +1,70 @@
+"""Every call that a sweep makes to Ray. Workers are known by number, and messages are bytes."""
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from tausweep.cluster import actor
+from tausweep.errors import RunError
+
+
+class ActorPool:
+    """The actors of one sweep, on the Ray that this process has joined."""
+
+    def __init__(self) -> None:
+        self._handles: dict[int, Any] = {}
+        self._awaited: dict[int, Any] = {}  # each one's start, and after that its next update
+        ray.cloudpickle.register_pickle_by_value(actor)  # type: ignore[no-untyped-call]
+        # Next to no CPU is asked for, so that a small cluster still hosts every source.
+        self._actor_class: Any = ray.remote(num_cpus=0.01)(actor.Worker)
+
+    def nodes(self) -> dict[str, int]:
+        """Return the number of CPUs of each living node."""
+        nodes = {n["NodeID"]: n for n in ray.nodes() if n["Alive"]}  # type: ignore[no-untyped-call]
+        if ray.get_runtime_context().get_node_id() not in nodes:
+            raise RunError("this machine's node has left the cluster")
+        return {name: math.ceil(node["Resources"].get("CPU", 0)) for name, node in nodes.items()}
+
+    def share(self, bundles: Mapping[str, object], plan: bytes, home: str | None) -> None:
+        """Store what the workers start with: the files of each source, and the plan."""
+        self._bundles = {source: ray.put(bundle) for source, bundle in bundles.items()}
+        self._plan, self._home = ray.put(plan), home
+
+    def start(self, number: int, node: str, source: str) -> None:
+        there = NodeAffinitySchedulingStrategy(node, soft=False)
+        handle = self._actor_class.options(scheduling_strategy=there).remote()
+        started = handle.start.remote(self._bundles[source], self._plan, source, self._home)
+        self._handles[number], self._awaited[number] = handle, started
+
+    def kill(self, number: int) -> None:
+        del self._awaited[number]
+        ray.kill(self._handles.pop(number))
+
+    def exchange(
+        self, commands: Mapping[int, bytes], timeout: float
+    ) -> dict[int, int | bytes | str]:
+        """Send commands, and return what each worker has said in time.
+
+        That is at first its capacity, and then an update. A text says why the worker was lost.
+        """
+        for number, command in commands.items():
+            self._handles[number].deliver.remote(command)
+        if not (awaited := list(self._awaited.values())):
+            time.sleep(timeout)
+            return {}
+        ray.wait(awaited, timeout=timeout)
+        arrived = set(ray.wait(awaited, num_returns=len(awaited), timeout=0)[0])
+        return {n: self._take(n) for n, each in list(self._awaited.items()) if each in arrived}
+
+    def _take(self, number: int) -> int | bytes | str:
+        try:
+            answer: int | bytes = ray.get(self._awaited[number])
+        except RayError as error:
+            return str(error).strip().rpartition("\n")[2]
+        self._awaited[number] = self._handles[number].collect.remote()
+        return answer
