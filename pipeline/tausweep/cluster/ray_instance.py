@@ -25,6 +25,7 @@ _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listens on loopback only
     "RAY_worker_niceness": "0",  # at Ray's low priority, any busy program bunches paced calls
     "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
+    "RAY_raylet_death_check_interval_milliseconds": "100",  # how long a worker outlives it
     "RAY_gcs_server_port_wait_time_s": str(PATIENCE),
     "RAY_worker_register_timeout_seconds": str(PATIENCE),
     "RAY_health_check_timeout_ms": str(1000 * PATIENCE),
@@ -91,7 +92,7 @@ def _start_private(cpus: int) -> None:
     """
     import ray
     from ray._private import node, ray_constants, services
-    from ray._raylet import persist_port  # type: ignore[attr-defined]
+    from ray._raylet import persist_port, wait_for_persisted_port  # type: ignore[attr-defined]
 
     class BareNode(node.Node):
         def start_head_processes(self) -> None:
@@ -105,9 +106,17 @@ def _start_private(cpus: int) -> None:
         def start_api_server(self, **_: object) -> None:
             pass
 
+    def wait_for_port(*place: str, timeout_ms: int) -> int:
+        """Wait in short steps, since Ray's own wait holds the GIL, and outlasts a dead GCS."""
+        while not (why := dead_process()):
+            with contextlib.suppress(RuntimeError):
+                return int(wait_for_persisted_port(*place, timeout_ms=100))
+        raise RunError(why)
+
     idle = ["sh", "-c", "exec cat"]  # the raylet needs a process for each agent, which ends with it
     with (
         mock.patch.object(node, "Node", BareNode),
+        mock.patch.object(node, "wait_for_persisted_port", wait_for_port),
         mock.patch.object(services, _AGENTS_COMMAND, lambda *_: idle),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # it was read at import
     ):
