@@ -66,10 +66,12 @@ def test_the_start_waits_for_none_of_rays_own_python_programs():
     Path("hook/sitecustomize.py").write_text(
         "import sys\n"
         "if any('/ray/' in word and 'worker.py' not in word for word in sys.orig_argv[:3]):\n"
-        f"    open({os.path.abspath('started')!r}, 'a').write(str(sys.orig_argv[:3]))\n"
+        f"    open({str(Path('started').resolve())!r}, 'a').write(str(sys.orig_argv[:3]))\n"
     )
     job = write_job(standin_job(benchmarks=BUILTIN))
-    done = cli("run", job, "--workers", 1, env=os.environ | {"PYTHONPATH": os.path.abspath("hook")})
+    done = cli(
+        "run", job, "--workers", 1, env=os.environ | {"PYTHONPATH": str(Path("hook").resolve())}
+    )
     assert (done.returncode, Path("started").exists()) == (0, False), done.stderr
 
 
