@@ -116,7 +116,8 @@ def test_workers_wait_for_a_stopped_driver_and_end_with_a_killed_one(provider):
 def test_on_a_cluster_the_loss_of_the_drivers_raylet_stops_the_run(provider):
     with Cluster() as cluster:
         cluster.add_node()
-        with paying(provider, "--address", cluster.address, env=cluster.environment) as driver:
+        impatient = cluster.environment | {"RAY_gcs_rpc_server_reconnect_timeout_s": "10"}
+        with paying(provider, "--address", cluster.address, env=impatient) as driver:
             named("raylet", family(cluster.head)).kill()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 driver.wait(200)

@@ -65,7 +65,7 @@ def status_of(run: Run) -> Status:
         missing_by_reason=reasons,
         examples=dict(failed.select("reason", "detail").iter_rows()),
         stops=[stop.message for stop in manifest.stops],
-        notes=manifest.notes,
+        notes=[*manifest.notes, *filter(None, [reader_of(run).ledger().shortfall()])],
         calls=int(spend["len"].sum()),
         unpriced_calls=int(spend["unpriced"].sum()),
         spend_usd=spend.select(priced).item() if spend.height else 0.0,

@@ -35,7 +35,7 @@ def prepare_run(plan: Plan, writer: RunWriter) -> Manifest:
     writer.recover()
     bindings = extend_bindings(earlier.meanings, bindings_of(plan), run.episodes)
     tasks, prompt_ids, prompts = _describe(plan)
-    old = {table: reader_of(run).table(table).collect() for table in ("plan", "tasks", "prompts")}
+    old = {table: reader_of(run).single_or_empty(table) for table in ("plan", "tasks", "prompts")}
     _check_tasks(run, old["tasks"], tasks, prompt_ids)
 
     # Cells that the job has dropped keep their plan, so that their missing trials stay in sight.
@@ -44,7 +44,9 @@ def prepare_run(plan: Plan, writer: RunWriter) -> Manifest:
     retired = old["plan"].join(graded_cells, FACTORS, "semi").join(planned, FACTORS, "anti")
     tables = {
         "plan": pl.concat([planned, retired.select(planned.columns)]),
-        "tasks": pl.concat([tasks, old["tasks"]]).unique(TASK, keep="first", maintain_order=True),
+        "tasks": pl.concat([tasks, old["tasks"], _bare_tasks(run)], how="diagonal_relaxed").unique(
+            TASK, keep="first", maintain_order=True
+        ),
         "prompts": pl.concat([old["prompts"], prompts]).unique("id", maintain_order=True),
     }
     sources = dict(earlier.sources)
@@ -124,11 +126,18 @@ def _describe(plan: Plan) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     return pl.DataFrame(task_rows), pl.concat(prompt_ids), pl.DataFrame(prompts.rows())
 
 
+def _bare_tasks(run: Run) -> pl.DataFrame:
+    """List the played tasks by id alone, for when the job has dropped one and its row is lost."""
+    return run.episodes.select(*TASK, "attributes").unique(TASK, maintain_order=True).collect()
+
+
 def _check_tasks(run: Run, old: pl.DataFrame, new: pl.DataFrame, prompt_ids: pl.DataFrame) -> None:
     played = run.episodes.select(*_SAME_PROMPTS, *PROMPT_COLUMNS).unique().collect()
     both = old.join(played, on=TASK, how="semi").join(new, on=TASK, suffix="_now")
     rows = both.select(*TASK, "definition", "definition_now").rows()
-    changed = {tuple(key): "task" for *key, was, now in rows if json.loads(was) != json.loads(now)}
+    changed = {
+        tuple(key): "task" for *key, was, now in rows if was and json.loads(was) != json.loads(now)
+    }
     still_planned = played.join(prompt_ids, _SAME_PROMPTS, "semi")
     reworded = still_planned.join(prompt_ids, played.columns, "anti", nulls_equal=True)
     changed = dict.fromkeys(reworded.select(TASK).rows(), "the prompts of task") | changed

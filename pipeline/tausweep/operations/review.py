@@ -89,10 +89,9 @@ def review_run(
     check_revisions([endpoint] if job.cache else [])
     due = _DueReviews(selection, endpoint, reviewer.sample)
     with catching_interrupts(), RunWriter(run.path, job.cache) as writer:
-        writer.recover()
-        writer.upgrade(read_manifest(run.path))
+        writer.finish(manifest := read_manifest(run.path))  # it repairs and upgrades the run
         done = run_work(workload, due.work(writer), writer, Budget(job.budget_usd))
-        writer.flush()
+        writer.finish(manifest)
         missing = sum(1 for _ in due.work(writer)) if done.stops or done.stats.errors else 0
     if missing:
         failed = {k: n for k, n in done.stats.outcomes.items() if k not in ("pass", "fail")}

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tausweep.episode.records import CachedReplies, CachedReply, CallRecord
 from tausweep.store import parts
+from tausweep.store.inventory import DAMAGED, Inventory
 from tausweep.store.paths import StoragePath
 from tausweep.store.schema import REPLIES, TRIAL_KEY
 
@@ -21,20 +22,26 @@ class ReplyCache:
 
     def __init__(self, folder: StoragePath) -> None:
         self.folder = folder
+        self._inventory = Inventory()
         self._episodes: dict[StoragePath, NDArray[np.int64]] | None = None  # until the first use
 
-    def add(self, stem: str, replies: pa.Table) -> None:
-        part = parts.write_part(self.folder, stem, replies)
+    def add(self, stem: str, replies: pa.Table, run_id: str | None = None) -> None:
+        part = parts.write_part(self.folder, stem, replies, run_id=run_id)
         if self._episodes is not None:
             self._episodes[part] = np.unique(replies["episode"].to_numpy())
 
     def refresh(self) -> bool:
         """Take in the parts that have appeared since the last look, and say if there were any."""
-        self._episodes = known = self._episodes or {}
-        new = parts.intact_parts(self.folder, skip=known)
-        for part in new:
-            known[part] = np.unique(parts.open_part(part).read(["episode"])["episode"].to_numpy())
-        return bool(new)
+        listing, before = self._inventory.list(self.folder, "replies", None), self._episodes or {}
+        for path, problem in listing.rejected.items():
+            if problem == DAMAGED:  # whatever else lies there does no harm
+                parts.set_aside(path, problem)
+        paths = (part.path for part in listing.parts)
+        self._episodes = {p: before[p] if p in before else _episodes_in(p) for p in paths}
+        return bool(self._episodes.keys() - before)
+
+    def _is_intact(self, part: StoragePath) -> bool:
+        return part.exists() and self._inventory.examine(part) is not None
 
     def find(self, episodes: Sequence[int], unwritten: pa.Table) -> dict[int, CachedReplies]:
         """Return the usable replies of these episodes, from the parts and from `unwritten`."""
@@ -42,6 +49,9 @@ class ReplyCache:
             self.refresh()
         wanted, known = np.array(episodes, np.int64), self._episodes or {}
         holding = [part for part in sorted(known) if np.isin(known[part], wanted).any()]
+        if not all(map(self._is_intact, holding)):
+            self.refresh()
+            return self.find(episodes, unwritten)
         keep = pc.field("episode").isin(pa.array(wanted)) & pc.field("reply").is_valid()
         tables = [parts.read_part(part, _KEPT).filter(keep) for part in holding]
         found: defaultdict[int, dict[bytes, CachedReply]] = defaultdict(dict)
@@ -51,3 +61,7 @@ class ReplyCache:
                 # The first reply stands: later ones in its episode were answers to it.
                 found[episode].setdefault(key, CachedReply(CallRecord(**row), reply))
         return dict(found)
+
+
+def _episodes_in(part: StoragePath) -> NDArray[np.int64]:
+    return np.unique(parts.open_part(part).read(["episode"])["episode"].to_numpy())

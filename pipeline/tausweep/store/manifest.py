@@ -66,6 +66,14 @@ class StoredJob(BaseModel):
     tags: dict[str, str] = {}
 
 
+class Contents(BaseModel):
+    """What the other files must agree with. Format 1 did not record it."""
+
+    planned_trials: int | None = Field(None, description="The trials in plan.parquet.")
+    paid_calls: int | None = Field(None, description="The calls that were written to the ledger.")
+    paid_usd: float = Field(0.0, description="What those of them that have a price cost.")
+
+
 def versions() -> dict[str, str]:
     names = ("tausweep", "litellm", "ray", "polars", "pyarrow")
     return {"python": platform.python_version()} | {n: importlib.metadata.version(n) for n in names}
@@ -91,6 +99,12 @@ class Manifest(BaseModel):
     former_headers: list[Json] = Field(
         [], description="Headers in the cache keys of format 1, until the run is complete."
     )
+    contents: Contents = Field(default_factory=Contents)
+
+    @property
+    def run_id(self) -> str:
+        """What the footer of each of the run's Parquet files names it by."""
+        return f"{round(self.created_at.timestamp() * 1e6):x}"
 
     @property
     def stored_job(self) -> StoredJob:
@@ -105,14 +119,26 @@ class Manifest(BaseModel):
         write_whole(folder / FILE, self.model_dump_json(indent=1).encode())
 
 
+def check_not_orphaned(folder: StoragePath) -> None:
+    """Refuse a directory without a manifest, if it holds a run's tables."""
+    if any((folder / name).exists() for name in ("plan.parquet", "episodes")):
+        raise InputError(
+            f"{folder}: holds a run's tables, but no {FILE}. Restore that from a copy. Or move its "
+            "cache/ into a new directory and run the job there, which replays the paid replies."
+        )
+
+
 def read_manifest(folder: StoragePath) -> Manifest:
     path = folder / FILE
     if not path.is_file():
+        check_not_orphaned(folder)
         raise InputError(f"{folder}: not a run directory: it has no {FILE}. Check the path.")
     try:
         fields = json.loads(path.read_bytes())
         if (version := fields["format_version"]) <= FORMAT_VERSION:
-            return Manifest.model_validate(upgrade_manifest(fields))
-    except (ValueError, KeyError, TypeError):
+            manifest = Manifest.model_validate(upgrade_manifest(fields))
+            StoredJob.model_validate(manifest.job)
+            return manifest
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{path}: damaged, or not tausweep's. Restore it from a copy.") from None
     raise InputError(f"{path}: format {version} is newer than this release. Upgrade tausweep.")

@@ -1,13 +1,13 @@
 """Parquet parts: written whole and then renamed, with a checksum in the name."""
 
 import contextlib
+import itertools
 import logging
 import os
-import re
 import secrets
 import time
 import zlib
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,7 +22,8 @@ from tausweep.store.schema import FEW_VALUES
 
 log = logging.getLogger("tausweep")
 PLACEHOLDER = "0"  # the stem of the empty part that a table has until it gets its first rows
-_CHECKSUM = re.compile(r"\.([0-9a-f]{8})\.parquet$")
+RUN_KEY, NAME_KEY, _CHECKSUM_KEY = b"tausweep.run", b"tausweep.part", b"tausweep.checksum"
+_CHECKSUM = b"tausweep-crc32:"  # and eight digits, for all the other bytes of the file
 
 
 def new_stem() -> str:
@@ -35,10 +36,9 @@ def stem_of(part: StoragePath) -> str:
 
 
 def list_parts(folder: StoragePath) -> list[StoragePath]:
-    """List the parts that hold rows. One that a stopped migration left twice is listed once."""
+    """List the files that may be parts with rows. An Inventory says which of them are."""
     files: list[StoragePath] = list(folder.glob("[!.]*.parquet"))
-    found = (part for part in sorted(files, key=str) if stem_of(part) != PLACEHOLDER)
-    return list({_CHECKSUM.sub("", part.name): part for part in found}.values())
+    return [part for part in sorted(files, key=str) if not part.name.startswith(f"{PLACEHOLDER}.")]
 
 
 @contextlib.contextmanager
@@ -92,9 +92,8 @@ def read_part(
     return conform(rows, narrowed(schema, columns) if columns else schema)
 
 
-def read_file(path: StoragePath, schema: pa.Schema) -> pa.Table:
-    """Read a table's single file in one go, since a writer may replace it at any moment."""
-    return conform(pq.ParquetFile(pa.BufferReader(path.read_bytes())).read(), schema)
+def decode(data: bytes, schema: pa.Schema) -> pa.Table:
+    return conform(pq.ParquetFile(pa.BufferReader(data)).read(), schema)
 
 
 def leaves(columns: Sequence[str]) -> list[str]:
@@ -129,63 +128,64 @@ def scan_parts(files: Sequence[StoragePath], schema: pa.Schema) -> pl.LazyFrame:
     )
 
 
-def encode(table: pa.Table, level: int = 7) -> bytes:
-    """Return a Parquet file without statistics: a part mixes all cells, so none can be skipped."""
+def encode(table: pa.Table, run_id: str | None, name: str = "", level: int = 7) -> bytes:
+    """Return a Parquet file whose footer names its run and itself, and has a checksum.
+
+    It has no statistics: a part mixes all cells, so none can be skipped.
+    """
     sink = pa.BufferOutputStream()
-    pq.write_table(
-        table,
+    with pq.ParquetWriter(
         sink,
+        table.schema,
         compression="zstd",
         compression_level=level,
         data_page_size=8 << 20,
         use_dictionary=FEW_VALUES,
         write_statistics=False,
-    )
-    return bytes(sink.getvalue())
+    ) as writer:
+        writer.write_table(table)
+        footer = {RUN_KEY: run_id or "", NAME_KEY: name, _CHECKSUM_KEY: _CHECKSUM + b"0" * 8}
+        writer.add_key_value_metadata(footer)
+    before, _, after = bytes(sink.getvalue()).rpartition(_CHECKSUM)
+    return before + _CHECKSUM + _checksum(before, after[8:]) + after[8:]
+
+
+def checksum_holds(data: bytes) -> bool:
+    """Check a file against the checksum in its footer, if it has one."""
+    before, found, after = data.rpartition(_CHECKSUM)
+    return not found or after[:8] == _checksum(before, after[8:])
+
+
+def _checksum(before: bytes, after: bytes) -> bytes:
+    return b"%08x" % zlib.crc32(after, zlib.crc32(before))
 
 
 def write_part(
-    folder: StoragePath, stem: str, table: pa.Table, lasting: bool = True
+    folder: StoragePath, stem: str, table: pa.Table, lasting: bool = True, run_id: str | None = None
 ) -> StoragePath:
     """Add a part to a folder. One that is not `lasting` is written the quickest way."""
-    data = encode(table) if lasting else encode(table, level=1)
+    data = encode(table, run_id, stem) if lasting else encode(table, run_id, stem, level=1)
     path = folder / f"{stem}.{zlib.crc32(data):08x}.parquet"
     write_whole(path, data, durable=lasting)
     return path
 
 
-def stored_schema(part: StoragePath) -> pa.Schema | None:
-    """Return the schema in a part's footer, or None if the footer is damaged."""
-    try:
-        with open_part(part) as file:
-            return file.schema_arrow
-    except (FileNotFoundError, PermissionError):
-        raise
-    except (pa.ArrowException, OSError, ValueError) as error:
-        damaged = isinstance(error, pa.ArrowInvalid) or "thrift" in str(error)
-        if isinstance(part, RemotePath) and not damaged:  # a failure to reach it is no damage
-            raise
-        return None
+def remove(path: StoragePath) -> None:
+    """Delete a file, unless another program has been quicker."""
+    with contextlib.suppress(FileNotFoundError):
+        path.unlink()
 
 
-def is_intact(part: StoragePath) -> bool:
-    """Check the footer, and every byte against the checksum. An object store checks its own."""
-    named = isinstance(part, Path) and _CHECKSUM.search(part.name)
-    same = not named or zlib.crc32(part.read_bytes()) == int(named[1], 16)
-    return same and stored_schema(part) is not None
-
-
-def set_aside(part: StoragePath) -> None:
-    """Move a damaged part to where no reader's glob finds it. Nothing is deleted."""
-    folder = part.parent / "damaged"
-    write_whole(folder / f"{part.name}.damaged", part.read_bytes())
-    part.unlink()
-    log.warning("%s is damaged, and was moved to %s. What it held is redone.", part, folder)
-
-
-def intact_parts(folder: StoragePath, skip: Container[StoragePath] = ()) -> list[StoragePath]:
-    """List the folder's parts that are not in `skip`, once the damaged ones are set aside."""
-    for part in list_parts(folder):
-        if part not in skip and not is_intact(part):
-            set_aside(part)
-    return [part for part in list_parts(folder) if part not in skip]
+def set_aside(path: StoragePath, problem: str) -> None:
+    """Move a file to where no reader's glob finds it. Nothing is deleted."""
+    folder = path.parent / "damaged"
+    names = (folder / f"{path.name}{f'.{n}' if n else ''}.damaged" for n in itertools.count())
+    place = next(name for name in names if not name.exists())
+    with contextlib.suppress(FileNotFoundError):  # another run that shares the cache has moved it
+        if isinstance(path, Path) and isinstance(place, Path):
+            place.parent.mkdir(exist_ok=True)
+            path.rename(place)
+        else:
+            write_whole(place, path.read_bytes())
+            path.unlink()
+        log.warning("%s %s, and was moved to %s.", path, problem, folder)

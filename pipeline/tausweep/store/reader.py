@@ -1,21 +1,27 @@
 """Reads a run directory of any format, finished or not. Other packages read through here."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tausweep.errors import InputError
 from tausweep.job.cells import TrialKey
 from tausweep.store import parts
-from tausweep.store.manifest import read_manifest
+from tausweep.store.inventory import DAMAGED, FOREIGN, Inventory, Part, examine_bytes
+from tausweep.store.ledger import Ledger
+from tausweep.store.manifest import FILE, Manifest, read_manifest
 from tausweep.store.migrations import conform
 from tausweep.store.paths import StoragePath, artifact_folder
-from tausweep.store.schema import CELL_TASK, DEFAULTS, PARTED, SPEND, TABLES
+from tausweep.store.schema import CELL_TASK, DEFAULTS, PARTED, TABLES, TRIAL_KEY
 
 SLICE = 16_384  # episodes
+FOLDERS = {table: table for table in PARTED} | {"journal": "replies"}  # with the table of each
 
 
 class TrialCounts(NamedTuple):
@@ -32,21 +38,34 @@ class TrialCounts(NamedTuple):
 class RunReader:
     """Gives each table in the current schema, from the parts that exist when it is asked for."""
 
-    def __init__(self, path: StoragePath) -> None:
+    def __init__(self, path: StoragePath, manifest: Manifest | None = None) -> None:
         self.path = path
-        self.manifest = read_manifest(path)
-        self._schemas: dict[StoragePath, pa.Schema | None] = {}  # None for a damaged part
+        self.manifest = manifest or read_manifest(path)
+        self.inventory = Inventory()
+        self._warn_once = functools.cache(parts.log.warning)
+        self._without_repeats: list[Part] = []  # the episodes' parts, when they were last checked
+        self._ledger: tuple[list[Part], Ledger] | None = None  # with the parts that it was made of
 
     def table(self, name: str) -> pl.LazyFrame:
-        """Return a table by its name. The ledger includes the calls that are still journaled."""
+        """Return a table by its name. The ledger includes the calls that are in no part of it."""
         if name not in PARTED:
             return self._read_single_file(name).lazy()
-        # The journal is read first: whatever has left it by then is in the ledger.
-        journal = list(self._journal()) if name == "spend" else []
-        files = self.parts(name)
-        written = set(map(parts.stem_of, files))
-        recent = (rows.lazy() for stem, rows in journal if stem not in written)
-        return pl.concat([self.scan(name, files), *recent])
+        return self.ledger().table() if name == "spend" else self.scan(name, self.parts(name))
+
+    def ledger(self) -> Ledger:
+        """Return the paid calls, with a warning if the ledger's parts have lost any."""
+        listed = [part for name in FOLDERS for part in self.listed(name)]
+        if not self._ledger or self._ledger[0] != listed:
+            self._ledger = listed, Ledger(self)
+        ledger = self._ledger[1]
+        if ledger.newly_found:
+            self._warn_once(
+                f"The ledger of {self.path} has lost {ledger.newly_found:,} paid calls, which are "
+                "counted from the run's other files. Run the job again to rebuild it."
+            )
+        if shortfall := ledger.shortfall():
+            self._warn_once(f"{self.path}: {shortfall}")
+        return ledger
 
     def prompts(self) -> dict[str, str]:
         """Return the stored prompts, tool lists and settings, by id."""
@@ -68,15 +87,41 @@ class RunReader:
         return TrialCounts(plan.select(pl.sum("trials")).collect().item() + unplanned, graded)
 
     def parts(self, table: str) -> list[StoragePath]:
-        """List the parts of a table. A damaged one is named in a warning, and left out."""
-        return [part for part in parts.list_parts(self.path / table) if self._schema_of(part)]
+        """List the parts of a table. Episodes among which a trial repeats raise InputError."""
+        if table == "episodes" and (repeated := self.repeated_trials()):
+            raise InputError(
+                f"{repeated[0].path}: repeats {repeated[1].sum():,} trials that an earlier part "
+                "holds. Run the job again, which keeps the first episode of each."
+            )
+        return [part.path for part in self.listed(table)]
+
+    def listed(self, folder: str) -> list[Part]:
+        """List the run's parts in a folder. Any other file is named in a warning, and left out."""
+        listing = self.inventory.list(self.path / folder, FOLDERS[folder], self.manifest)
+        for path, problem in listing.rejected.items():
+            redo = " Run the job again to redo it." if problem == DAMAGED else ""
+            self._warn_once(f"{path} {problem}, and is left out.{redo}")
+        return listing.parts
+
+    def repeated_trials(self) -> tuple[Part, NDArray[np.bool_]] | None:
+        """Return the first part of episodes that repeats earlier trials, and the rows that do."""
+        if (listed := self.listed("episodes")) != self._without_repeats:
+            trials = self.scan("episodes", [part.path for part in listed]).select(TRIAL_KEY)
+            hashes = trials.select(pl.struct(TRIAL_KEY).hash()).collect(engine="streaming")
+            again = ~hashes.to_series().is_first_distinct().to_numpy()
+            ends = np.cumsum([part.rows for part in listed], dtype=int)
+            for part, rows in zip(listed, np.split(again, ends), strict=False):
+                if rows.any():
+                    return part, rows
+            self._without_repeats = listed
+        return None
 
     def scan(self, table: str, files: Sequence[StoragePath]) -> pl.LazyFrame:
         """Return the rows of some of a table's parts, which `parts` has listed."""
         schema = TABLES[table]
 
         def lacking(part: StoragePath) -> dict[str, str]:
-            stored = (self._schema_of(part) or schema).names
+            stored = (found.schema if (found := self.inventory.examine(part)) else schema).names
             return {n: DEFAULTS[n] for n in DEFAULTS.keys() & schema.names if n not in stored}
 
         scans = [
@@ -99,28 +144,63 @@ class RunReader:
                     held, rows = [schema.empty_table()], 0
         yield pl.DataFrame(pa.concat_tables(held))
 
+    def check_manifest(self) -> None:
+        """Raise InputError if the plan, the tasks and the prompts all name another run."""
+        if all(self.problem_of(table) == FOREIGN for table in ("plan", "tasks", "prompts")):
+            raise InputError(f"{self.path / FILE}: is another run's. Restore it from a copy.")
+
+    def problem_of(self, table: str) -> str | None:
+        """Say what is wrong with a table's single file, if it is there."""
+        return self._examine_single_file(table)[1]
+
+    def single_or_empty(self, table: str) -> pl.DataFrame:
+        """Return the rows of a table's single file, or none if that is missing or unfit."""
+        return _decoded(table, *self._examine_single_file(table))
+
     def _read_single_file(self, table: str) -> pl.DataFrame:
+        data, problem = self._examine_single_file(table)
+        rows = _decoded(table, data, problem)
+        settled, counted = self.manifest.status != "running", self.manifest.contents.planned_trials
+        # These are written before the first episode. Without its plan, any run would seem complete.
+        if (
+            data is None
+            and table != "review"
+            and ((table == "plan" and settled) or self.listed("episodes"))
+        ):
+            problem = "is missing"
+        elif (
+            table == "plan"
+            and settled
+            and not problem
+            and counted not in (None, rows["trials"].sum())
+            and self._is_current()
+        ):
+            problem = "is not the one that the manifest describes"
+        if not problem:
+            return rows
+        self.check_manifest()
+        command = "review" if table == "review" else "job"
+        fix = f"Run the {command} again, which writes it anew"
+        if table != "review" and self.manifest.origin != "run":
+            fix = f"Restore it from a copy, or `{self.manifest.origin}` into a new directory"
+        raise InputError(f"{self.path / f'{table}.parquet'} {problem}. {fix}.")
+
+    def _is_current(self) -> bool:
+        """Say whether no writer has changed the manifest since it was read."""
+        return read_manifest(self.path) == self.manifest
+
+    def _examine_single_file(self, table: str) -> tuple[bytes | None, str | None]:
+        """Read a file in one go, since a writer may replace it. Say what is wrong with it."""
         path = self.path / f"{table}.parquet"
-        if not path.exists():
-            return pl.DataFrame(TABLES[table].empty_table())
-        if not parts.stored_schema(path):
-            again = "review" if table == "review" else "job"
-            raise InputError(f"{path}: damaged. Run the {again} again, which writes it anew.")
-        return pl.DataFrame(parts.read_file(path, TABLES[table]))
+        if not path.is_file():
+            return None, DAMAGED if path.exists() else None
+        if not (part := examine_bytes(path, data := path.read_bytes())) or not part.is_of(table):
+            return data, DAMAGED
+        return data, None if part.belongs_to(self.manifest) else FOREIGN
 
-    def _journal(self) -> Iterator[tuple[str, pl.DataFrame]]:
-        for file in parts.list_parts(self.path / "journal"):
-            try:
-                if self._schema_of(file):
-                    yield parts.stem_of(file), pl.DataFrame(parts.read_part(file, SPEND))
-            except OSError:  # a journal file can go at any moment, even while it is being read
-                if file.exists():
-                    raise
 
-    def _schema_of(self, part: StoragePath) -> pa.Schema | None:
-        if part not in self._schemas:
-            self._schemas[part] = parts.stored_schema(part)
-            if not self._schemas[part]:
-                message = "%s is damaged, and left out. Run the job again to redo it."
-                parts.log.warning(message, part)
-        return self._schemas[part]
+def _decoded(table: str, data: bytes | None, problem: str | None) -> pl.DataFrame:
+    schema = TABLES[table]
+    return pl.DataFrame(
+        parts.decode(data, schema) if data and not problem else schema.empty_table()
+    )

@@ -6,7 +6,6 @@ Recovery writes whichever of the two is missing for a stem.
 """
 
 import contextlib
-import itertools
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,14 +14,17 @@ from urllib.parse import quote
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tausweep.episode.records import CachedReplies
 from tausweep.errors import InputError
 from tausweep.store import lock, manifest, parts
 from tausweep.store.cache import ReplyCache
+from tausweep.store.ledger import Ledger
 from tausweep.store.paths import StoragePath, artifact_folder
 from tausweep.store.reader import RunReader
 from tausweep.store.records import Record, Row, batches_of
+from tausweep.store.recovery import Recovery
 from tausweep.store.schema import PARTED, REPLIES, SINGLE, SPEND, TRIAL_KEY
 
 JOURNAL_EVERY = 0.5
@@ -31,8 +33,10 @@ PART_BYTES = 32 << 20
 
 
 def check_unused(folder: StoragePath) -> None:
-    """Refuse a place for a new run that already holds something."""
-    if folder.is_file() or any(not file.name.startswith(".") for file in folder.glob("*")):
+    """Refuse a place for a new run that already holds something, other than a cache."""
+    manifest.check_not_orphaned(folder)
+    others = (file.name for file in folder.glob("*") if file.name != "cache")
+    if folder.is_file() or any(not name.startswith(".") for name in others):
         raise InputError(f"{folder}: exists, and holds something else. Choose a new directory.")
 
 
@@ -48,6 +52,8 @@ class RunWriter:
         self._hold = lock.hold(folder)
         self._rows: defaultdict[str, list[pa.RecordBatch]] = defaultdict(list)
         self._have_rows: set[str] = set()  # the tables whose placeholder this writer has removed
+        self._manifest: manifest.Manifest | None = None  # as it was last read or saved
+        self._replaced: dict[str, pa.Table] = {}
         self._bytes = self._journaled = 0
         self._stem = parts.new_stem()
         self._interval = PART_EVERY[0]
@@ -61,33 +67,8 @@ class RunWriter:
             self.flush()
 
     def recover(self) -> None:
-        """Set damaged files aside, and finish what a killed driver left half done."""
-        for table in PARTED:
-            for draft in (self.folder / table).glob(".*.tmp"):
-                draft.unlink()
-            parts.intact_parts(self.folder / table)
-        for path in (self.folder / f"{table}.parquet" for table in SINGLE):
-            if path.exists() and not parts.is_intact(path):
-                parts.set_aside(path)
-        ledger = {parts.stem_of(part) for part in parts.list_parts(self.folder / "spend")}
-        cached = {parts.stem_of(part): part for part in parts.list_parts(self.cache.folder)}
-        journal = parts.intact_parts(self.folder / "journal")
-        for stem, group in itertools.groupby(journal, parts.stem_of):
-            files = list(group)
-            replies = pa.concat_tables(parts.read_part(file, REPLIES) for file in files)
-            if stem not in cached:
-                self.cache.add(stem, replies)
-            if stem not in ledger:
-                self._write_part("spend", stem, replies.select(SPEND.names))
-                ledger.add(stem)
-            for file in files:
-                file.unlink()
-        damaged = set(map(parts.stem_of, (self.folder / "spend/damaged").glob("*")))
-        for stem in damaged - ledger - {parts.PLACEHOLDER}:
-            if stem in cached and parts.is_intact(cached[stem]):
-                self._write_part("spend", stem, parts.read_part(cached[stem], SPEND))
-            else:
-                parts.log.warning("The ledger lacks the calls of its damaged part %s.", stem)
+        """Set aside what is damaged or is not the run's, and finish what a kill left half done."""
+        Recovery(self._reader(), self.cache).run()
 
     def upgrade(self, described: manifest.Manifest) -> None:
         """Save a manifest, and bring every table to the current format. Call it after `recover`.
@@ -96,36 +77,51 @@ class RunWriter:
         so that an older release keeps out, and a kill at any point is made good by the next call.
         """
         self.save(described)
+        reader = self._reader()
         for table, schema in PARTED.items():
-            folder, current = self.folder / table, set[StoragePath]()
-            for part in parts.list_parts(folder):
-                if parts.stored_schema(part) != schema:
-                    rows = parts.read_part(part, schema)
-                    part = parts.write_part(folder, parts.stem_of(part), rows)
-                current.add(part)
-            # Polars fails on a glob that matches nothing, and `datasets` on a part without rows.
-            current = current or {parts.write_part(folder, parts.PLACEHOLDER, schema.empty_table())}
-            for outdated in set[StoragePath](folder.glob("[!.]*.parquet")) - current:
-                outdated.unlink()
+            listed = reader.listed(table)
+            for part in (part for part in listed if part.schema != schema):
+                self._write_part(table, part.name, parts.read_part(part.path, schema))
+                parts.remove(part.path)
+            self._keep_placeholder(table, wanted=not listed)
 
     def save(self, described: manifest.Manifest) -> None:
+        """Save a manifest, with the run's own starting time and contents in place of its."""
         self._hold.check()
+        if earlier := self._manifest or self._read_manifest():
+            described.created_at, described.contents = earlier.created_at, earlier.contents
+        self._manifest = described
         described.save(self.folder)
 
     def finish(self, described: manifest.Manifest, plan: pl.LazyFrame | None = None) -> None:
-        """Write what is left, and note in the manifest whether every planned trial is graded."""
+        """Write what is left, and note in the manifest whether every planned trial is graded.
+
+        What other programs did to the directory during the run is put right first.
+        """
         self.flush()
-        described.status = "incomplete"
-        if RunReader(self.folder).count_trials(plan).complete:
-            described.status, described.stops, described.former_headers = "complete", [], []
+        self.save(described)
+        reader = self._reader()
+        for table, rows in self._replaced.items():
+            if not reader.single_or_empty(table).equals(pl.DataFrame(rows)):
+                self.replace(table, rows)
+        self.recover()
+        self.upgrade(described)
+        complete = reader.count_trials(plan).complete
+        described.status = "complete" if complete else "incomplete"
+        if complete:
+            described.stops, described.former_headers = [], []
         self.save(described)
 
     def replace(self, table: str, rows: pa.Table | list[Row]) -> None:
         """Write one of the tables that are a single file."""
         schema = SINGLE[table]
         whole = pa.Table.from_pylist(rows, schema) if isinstance(rows, list) else rows
-        data = parts.encode(whole.select(schema.names).cast(schema))
-        parts.write_whole(self.folder / f"{table}.parquet", data)
+        self._replaced[table] = whole = whole.select(schema.names).cast(schema)
+        self._hold.check()
+        parts.write_whole(self.folder / f"{table}.parquet", parts.encode(whole, self._run_id))
+        if table == "plan" and self._manifest:
+            self._manifest.contents.planned_trials = pc.sum(whole["trials"], min_count=0).as_py()
+            self.save(self._manifest)
 
     def add(self, table: str, rows: pa.RecordBatch) -> None:
         """Hold rows until the next flush. Those of `replies` go to the cache and the ledger."""
@@ -146,9 +142,10 @@ class RunWriter:
 
     def spent(self) -> tuple[float, int]:
         """Return the dollars in the ledger, and the number of its calls that have no price."""
-        cost, ledger = pl.col("cost_usd"), RunReader(self.folder).table("spend")
-        dollars, unpriced = ledger.select(cost.sum(), n=cost.null_count()).collect().row(0)
-        return dollars, unpriced
+        reader, cost = self._reader(), pl.col("cost_usd")
+        ledger = Ledger(reader)
+        dollars, unpriced = ledger.table().select(cost.sum(), n=cost.null_count()).collect().row(0)
+        return reader.manifest.contents.paid_usd if ledger.lost else dollars, unpriced
 
     def tick(self) -> None:
         """Write the journal or the parts, if enough time has passed or enough rows are held."""
@@ -168,10 +165,11 @@ class RunWriter:
         self._stem, self._rows = parts.new_stem(), defaultdict(list)
         self._bytes = self._journaled = 0
         if batches := rows.pop("replies", None):
-            self.cache.add(stem, replies := pa.Table.from_batches(batches))
+            self.cache.add(stem, replies := pa.Table.from_batches(batches), self._run_id)
             self._write_part("spend", stem, replies.select(SPEND.names))
+            self._count_paid(replies)
             for file in (self.folder / "journal").glob(f"{stem}.*"):
-                file.unlink()
+                parts.remove(file)
         if batches := rows.pop("review", None):
             self._merge_review(pa.Table.from_batches(batches))
         for table, batches in rows.items():
@@ -182,18 +180,46 @@ class RunWriter:
         self._hold.check()
         if fresh := self._rows["replies"][self._journaled :]:
             stem = f"{self._stem}.{self._journaled:06d}"
-            parts.write_part(self.folder / "journal", stem, pa.Table.from_batches(fresh), False)
+            rows = pa.Table.from_batches(fresh)
+            parts.write_part(self.folder / "journal", stem, rows, False, self._run_id)
             self._journaled += len(fresh)
         self._last_journal = time.monotonic()
 
     def _write_part(self, table: str, stem: str, rows: pa.Table) -> None:
-        parts.write_part(self.folder / table, stem, rows)
+        parts.write_part(self.folder / table, stem, rows, run_id=self._run_id)
         if table not in self._have_rows:
             self._have_rows.add(table)
-            for placeholder in (self.folder / table).glob(f"{parts.PLACEHOLDER}.*.parquet"):
-                placeholder.unlink()
+            self._keep_placeholder(table, wanted=False)
+
+    def _keep_placeholder(self, table: str, wanted: bool) -> None:
+        """Polars fails on a glob that matches nothing, and `datasets` on a part without rows."""
+        folder, rows = self.folder / table, PARTED[table].empty_table()
+        kept = parts.write_part(folder, parts.PLACEHOLDER, rows) if wanted else None
+        for placeholder in folder.glob(f"{parts.PLACEHOLDER}.*.parquet"):
+            if placeholder != kept:
+                parts.remove(placeholder)
+
+    def _count_paid(self, replies: pa.Table) -> None:
+        """Keep the ledger's totals in the manifest, so that the loss of a part is noticed."""
+        if self._manifest and (contents := self._manifest.contents).paid_calls is not None:
+            contents.paid_calls += replies.num_rows
+            contents.paid_usd += pc.sum(replies["cost_usd"], min_count=0).as_py()
+            self.save(self._manifest)
 
     def _merge_review(self, new: pa.Table) -> None:
-        key, old = [*TRIAL_KEY, "reviewer"], RunReader(self.folder).table("review").collect()
+        key, old = [*TRIAL_KEY, "reviewer"], self._reader().table("review").collect()
         merged = pl.concat([pl.DataFrame(new), old]).unique(key, keep="first").sort(key)
         self.replace("review", merged.to_arrow())
+
+    def _reader(self) -> RunReader:
+        reader = RunReader(self.folder, self._manifest)
+        self._manifest = reader.manifest
+        return reader
+
+    def _read_manifest(self) -> manifest.Manifest | None:
+        return self._reader().manifest if (self.folder / manifest.FILE).exists() else None
+
+    @property
+    def _run_id(self) -> str | None:
+        described = self._manifest or self._read_manifest()
+        return described.run_id if described else None
