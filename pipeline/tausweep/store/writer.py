@@ -68,7 +68,8 @@ class RunWriter:
 
     def recover(self) -> None:
         """Set aside what is damaged or is not the run's, and finish what a kill left half done."""
-        Recovery(self._reader(), self.cache).run()
+        if self._manifest or self._read_manifest():  # a new directory has none yet
+            Recovery(self._reader(), self.cache).run()
 
     def upgrade(self, described: manifest.Manifest) -> None:
         """Save a manifest, and bring every table to the current format. Call it after `recover`.
