@@ -1,10 +1,13 @@
 """The limiter, the learned rate and the budget, against a simulated clock."""
 
+import asyncio
 import heapq
 import itertools
 import math
 import random
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -16,7 +19,7 @@ from tausweep.models.budget import Budget
 from tausweep.models.endpoint import Endpoint
 from tausweep.models.faults import ProviderFault
 from tausweep.models.limiter import Limiter
-from tausweep.models.permits import PermitBatch, PermitRequest, Permits, Tokens
+from tausweep.models.permits import Grant, PermitBatch, PermitRequest, Permits, Tokens
 from tests.support import native
 from tests.support.sweeps import play
 
@@ -50,7 +53,7 @@ def schedule(limiter, asked, used=lambda tokens: tokens):
                 PermitBatch(settled=[(number, Tokens(used(asked[number][2]), 0))]),
                 now,
             )
-        for number, delay in itertools.chain(*limiter.grant(now).values()):
+        for number, delay, _ in itertools.chain(*limiter.grant(now).values()):
             starts[number] = now + delay
             heapq.heappush(ending, (now + delay + asked[number][3], number))
         if len(starts) == len(asked):
@@ -90,7 +93,7 @@ def test_running_episodes_go_before_new_ones():
         PermitBatch([PermitRequest(1, POOLS[0], 1, True), PermitRequest(2, POOLS[1], 1, False)]),
         0,
     )
-    assert limiter.grant(0) == {0: [(2, 0)]}
+    assert limiter.grant(0) == {0: [Grant(2, 0)]}
     limiter.receive(1, PermitBatch([PermitRequest(1, POOLS[0], 1, False)]), 0)
     assert limiter.grant(0) == {}
     limiter.forget(0, 0)
@@ -210,7 +213,7 @@ def mostly_cached(limit, seconds, latency):
         limiter.receive(0, PermitBatch(asks, settled), now)
         grants = limiter.grant(now).get(0, [])
         waiting = 200 - len(grants)
-        for permit, delay in grants:
+        for permit, delay, _ in grants:
             fresh = 4000 if chance.random() < 1 / 16 else chance.uniform(40, 500)
             used.append(Tokens(fresh, chance.uniform(20, 400)))
             ending.append((now + delay + latency, permit, used[-1]))
@@ -255,3 +258,32 @@ def test_anthropics_headers_give_a_rate_for_input_and_one_for_output():
     headers["anthropic-ratelimit-output-tokens-remaining"] = "0"
     permits.note_headers("p", headers, Tokens(500, 100))
     assert permits.take().traffic["p"].advertised == 10
+
+
+@pytest.mark.parametrize(("limit", "at_once"), [(Limit(rpm=300), 3), (Limit(concurrency=99), 60)])
+def test_permits_that_waited_out_a_stall_expire_and_are_asked_for_again(
+    monkeypatch, limit, at_once
+):
+    """The worker's clock is an hour behind the driver's, as on another machine."""
+    now, limiter = 0.0, Limiter({"*": limit}, ENDPOINTS)
+    monkeypatch.setattr(
+        "tausweep.models.permits.time", SimpleNamespace(monotonic=lambda: now - 3600)
+    )
+
+    async def stall_for_ten_seconds():
+        nonlocal now
+        permits = Permits(lambda: None)
+        calls = [asyncio.create_task(permits.acquire(POOLS[0], 1, False)) for _ in range(60)]
+        await asyncio.sleep(0)
+        limiter.receive(0, permits.take(), now)
+        grants = [g for tick in range(97) for g in limiter.grant(tick / 10).get(0, [])]
+        now = 10.0
+        permits.grant(grant._replace(delay=0) for grant in grants)
+        await asyncio.sleep(0)
+        return len(grants), sum(call.done() for call in calls), len(permits.take().asks)
+
+    with ThreadPoolExecutor(1) as thread:
+        granted, sent, asked_again = thread.submit(asyncio.run, stall_for_ten_seconds()).result()
+    assert 0 < sent <= at_once
+    assert granted >= 49
+    assert asked_again == granted - sent

@@ -82,7 +82,7 @@ class Scripted(Executor):
         for worker in list(self.workers.values()):
             assignments = worker.take_outbox().assignments
             self.sent += assignments
-            outcomes = {work: self.outcome(work) for work, _ in assignments}
+            outcomes = {work: self.outcome(work) for work, *_ in assignments}
             if CRASH in outcomes.values():
                 self.stop(worker)
                 yield worker, "It crashed."
@@ -179,7 +179,7 @@ def test_a_prerequisite_that_dies_with_its_worker_runs_again():
 def test_a_unit_is_sent_with_the_replies_that_were_paid_for():
     schedule(units(1), Scripted())
     schedule(units(2), executor := Scripted())
-    assert {w.key.trial: list(cached) for w, cached in executor.sent} == {0: [b"k"], 1: []}
+    assert {w.key.trial: list(cached) for w, cached, _ in executor.sent} == {0: [b"k"], 1: []}
 
 
 @settings(max_examples=20)

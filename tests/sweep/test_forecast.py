@@ -87,3 +87,12 @@ def test_the_flex_saving_is_what_the_job_costs_less_once_it_is_switched_on(provi
     after = tausweep.plan(validate_job(job))
     assert (after.cost_usd, after.flex) == (pytest.approx(before["cost_usd"] - saving), [])
     assert "flex tier" not in command("plan", write_job(job)).stdout
+
+
+@pytest.mark.parametrize("limit", ["tpm", "output_tpm"])
+def test_a_limit_on_tokens_sets_the_time(provider, limit):
+    job = validate_job(provider.job(trials=100, limits={"agent": {limit: 2100}}))
+    forecast = tausweep.plan(job)
+    assert forecast.limited_by == f"limits.agent.{limit}"
+    output_alone = 100 * 14 * 150 / 2100 * 60 / 0.985
+    assert (forecast.seconds == pytest.approx(output_alone)) == (limit == "output_tpm")

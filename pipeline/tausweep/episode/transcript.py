@@ -52,3 +52,8 @@ class Message:
 def storable(text: str) -> str:
     """Return the text with lone surrogates replaced, which JSON can carry but UTF-8 cannot."""
     return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def printable(text: str) -> str:
+    """Escape control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)

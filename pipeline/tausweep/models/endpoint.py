@@ -9,7 +9,8 @@ from enum import Enum, auto
 from tausweep.episode.records import ModelSettings
 from tausweep.episode.transcript import Json
 from tausweep.models.hosts import Transport
-from tausweep.models.prices import Tariff, cost_of
+from tausweep.models.permits import Tokens
+from tausweep.models.prices import Tariff, Usage, cost_of
 from tausweep.models.replies import Reply
 
 STANDIN = "standin/"
@@ -81,6 +82,17 @@ class Endpoint:
     @property
     def key_variable(self) -> str | None:
         return self.api_key_env or self.usual_key_env
+
+    @property
+    def counts_input_alone(self) -> bool:
+        """Anthropic limits input and output apart, and does not count what its cache supplies."""
+        return self.dialect.provider == "anthropic"
+
+    def counted(self, usage: Usage) -> Tokens:
+        """Return what a call counts toward its provider's limits."""
+        if self.counts_input_alone:
+            return Tokens(usage.input_tokens - usage.cached_tokens, usage.output_tokens)
+        return Tokens(usage.input_tokens + usage.output_tokens, usage.output_tokens)
 
     def settings(self) -> ModelSettings:
         """Return what is stored of this endpoint with an episode."""

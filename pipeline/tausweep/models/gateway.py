@@ -11,8 +11,9 @@ import tenacity
 
 from tausweep.episode.faults import Blame, EpisodeFault, Reason
 from tausweep.episode.task import Task
-from tausweep.episode.transcript import Json, Role, storable
+from tausweep.episode.transcript import Json, Role, printable
 from tausweep.job.schema import Limit, Timeouts
+from tausweep.models.allowances import CALL_MARGIN, Allowance
 from tausweep.models.encoding import Encoder
 from tausweep.models.endpoint import Endpoint, tier_asked
 from tausweep.models.faults import TRANSIENT, MalformedCall, ProviderFault
@@ -21,7 +22,7 @@ from tausweep.models.keys import Redactor
 from tausweep.models.limiter import matches
 from tausweep.models.network import ConnectionPool
 from tausweep.models.permits import Permits, Tokens
-from tausweep.models.prices import Usage
+from tausweep.models.prices import Usage, cost_of
 from tausweep.models.quirks import Quirks
 from tausweep.models.replies import Reply
 from tausweep.models.wires.chat import ChatWire
@@ -65,6 +66,7 @@ class CallState:
     encoder: Encoder = field(default_factory=Encoder)
     has_reply: bool = False
     halt: EpisodeFault | None = None  # raised in place of the next request
+    allowance: Allowance | None = None  # under a budget
     sending: int = 0  # requests on the wire, which a stop should let finish
 
 
@@ -98,6 +100,7 @@ class Gateway:
         }
         if any(endpoint.transport == "litellm" for endpoint in self.endpoints):
             self._litellm()  # its import would stall the first calls
+        self._dearest_call: dict[int, float] = {}  # by an endpoint's identity, under a budget
         self._avoid_until: dict[str, float] = {}
         self._keys = {id(endpoint): self._key(endpoint) for endpoint in self.endpoints}
         self.quirks = [Quirks(endpoint) for endpoint in self.endpoints]
@@ -123,13 +126,17 @@ class Gateway:
         endpoint, quirks = self.endpoints[index], self.quirks[index]
         tokens = self._reserved(index, body, size)
         attempt = functools.partial(self._attempt, quirks, body, tokens, state, on_billed)
+        if state.allowance:
+            attempt = functools.partial(
+                self._within_allowance, state.allowance, endpoint, body, size, attempt
+            )
         try:
             try:
                 answer = await attempt()
             except ProviderFault as fault:
                 answer = await self._retry(attempt, fault, state)
         except ProviderFault as fault:
-            said = storable(" ".join(self.redact(str(fault)).split())[:500])
+            said = printable(" ".join(self.redact(str(fault)[:20_000]).split())[:500])
             detail = f"{endpoint.key}: {endpoint.model}: {said}"
             if fault.reason is Reason.CONTEXT_OVERFLOW:
                 raise EpisodeFault(fault.reason, Blame.of(role), detail) from None
@@ -141,7 +148,7 @@ class Gateway:
     def _reserved(self, index: int, body: Json, size: int) -> int:
         """Estimate the most tokens that a request may use, and refuse one that no limit allows."""
         endpoint, tokens = self.endpoints[index], size // 4
-        if not _counts_input_alone(endpoint):
+        if not endpoint.counts_input_alone:
             guess = OUTPUT_GUESS if "messages" in body else 0
             tokens += int(body.get("max_completion_tokens") or body.get("max_tokens") or guess)
         elif self.quirks[index].has_answered:
@@ -176,6 +183,31 @@ class Gateway:
                 answer = await attempt()
         answer.retries = retries
         return answer
+
+    async def _within_allowance(
+        self,
+        allowance: Allowance,
+        endpoint: Endpoint,
+        body: Json,
+        size: int,
+        attempt: Callable[[], Awaitable[Answer]],
+    ) -> Answer:
+        """Make an attempt once there is money for it, and take what it cost from the allowance."""
+        listed = cost_of(Usage(size // 4, 0, 0, OUTPUT_GUESS, 0), endpoint.tariff) or 0.0
+        dearest = self._dearest_call.get(id(endpoint), 0.0)
+        await allowance.reserve(most := max(listed, CALL_MARGIN * dearest))
+        paid_for, cost = None, None
+        try:
+            paid_for = (answer := await attempt()).reply
+            return answer
+        except ProviderFault as fault:
+            paid_for = fault.billed
+            raise
+        finally:
+            if paid_for and (cost := endpoint.cost(paid_for, body)):
+                dearest = self._dearest_call.get(id(endpoint), 0.0)
+                self._dearest_call[id(endpoint)] = max(dearest, cost)
+            allowance.settle(most, (dearest if cost is None else cost) if paid_for else 0.0)
 
     async def _attempt(
         self,
@@ -223,13 +255,13 @@ class Gateway:
         started_at, start = time.time(), time.monotonic()
         try:
             reply = await self._over_wire(request)
-            used = _counted(endpoint, reply.usage)
+            used = endpoint.counted(reply.usage) if reply.usage else None
             self.permits.note_headers(pool, reply.headers, used)
             state.has_reply = True
             return Answer(reply, started_at, time.monotonic() - start, 0)
         except ProviderFault as fault:
             if fault.billed:
-                used = _counted(endpoint, fault.billed.usage)
+                used = endpoint.counted(fault.billed.usage) if fault.billed.usage else None
                 on_billed(Answer(fault.billed, started_at, time.monotonic() - start, 0))
             self.permits.note_headers(pool, fault.headers, used)
             if fault.reason is Reason.RATE_LIMITED:
@@ -283,20 +315,6 @@ class Gateway:
             healthy = [n for n, base in enumerate(bases) if self._avoid_until.get(base, 0) < now]
             state.replicas[endpoint.pool] = healthy[state.episode % len(healthy)] if healthy else 0
         return bases[state.replicas[endpoint.pool] % len(bases)]
-
-
-def _counts_input_alone(endpoint: Endpoint) -> bool:
-    """Anthropic limits input and output apart, and does not count what it reads from its cache."""
-    return endpoint.dialect.provider == "anthropic"
-
-
-def _counted(endpoint: Endpoint, usage: Usage | None) -> Tokens | None:
-    """Return what a call counts toward its provider's limits."""
-    if usage is None:
-        return None
-    if _counts_input_alone(endpoint):
-        return Tokens(usage.input_tokens - usage.cached_tokens, usage.output_tokens)
-    return Tokens(usage.input_tokens + usage.output_tokens, usage.output_tokens)
 
 
 def _is_transient(error: BaseException) -> bool:

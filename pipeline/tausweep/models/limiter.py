@@ -3,7 +3,8 @@
 import fnmatch
 import heapq
 import itertools
-from collections import defaultdict
+import math
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 
 from tausweep.job.schema import Limit
@@ -106,6 +107,9 @@ class Limiter:
         self._waiting: set[tuple[int, int]] = set()
         self._granted: dict[tuple[int, int], tuple[PermitRequest, Tokens]] = {}
         self._estimates = {pool: TokenEstimate() for pool in self._quotas}
+        # How far this clock was ahead of each worker's when its latest batches came. The least of
+        # them has the least delay in it.
+        self._ahead: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=20))
 
     def paced(self, now: float) -> frozenset[str]:
         """Return the pools whose calls need a permit. Other calls are sent at once."""
@@ -114,6 +118,8 @@ class Limiter:
         return frozenset(self._limited | slowed)
 
     def receive(self, worker: int, batch: PermitBatch, now: float) -> None:
+        if batch.sent_at is not None:
+            self._ahead[worker].append(now - batch.sent_at)
         for ask in batch.asks:
             self._waiting.add((worker, ask.id))
             queued = ask.opens_episode, next(self._order), worker, ask
@@ -138,6 +144,7 @@ class Limiter:
     def grant(self, now: float) -> dict[int, list[Grant]]:
         """Return new permits by worker. Running episodes go first, then the earliest requests."""
         grants = defaultdict(list)
+        ahead = {worker: min(seconds) for worker, seconds in self._ahead.items()}
         queues = {pool: queue for pool, queue in self._queues.items() if queue}
         for pool in queues:
             rate = self._learned[pool].rate(now)
@@ -156,7 +163,9 @@ class Limiter:
                     quota.enter(at, reserved)
                 self._waiting.remove((worker, ask.id))
                 self._granted[worker, ask.id] = ask, reserved
-                grants[worker].append(Grant(ask.id, at - now))
+                timed = worker in ahead and any(q.request_gap or q.paces for q in quotas)
+                due = at - ahead[worker] if timed else math.inf
+                grants[worker].append(Grant(ask.id, at - now, due))
             heapq.heappop(queues[pool])
             if not queues[pool]:
                 del queues[pool]

@@ -16,6 +16,7 @@ import yarl
 from tausweep.episode.faults import Reason
 from tausweep.errors import InputError
 from tausweep.models.faults import ProviderFault, classify
+from tausweep.models.replies import Reply
 
 PROXY_VARIABLES = tuple(
     form(f"{scheme}_proxy")
@@ -25,6 +26,7 @@ PROXY_VARIABLES = tuple(
 # The providers' SDKs read the first two, and LiteLLM the others. SSL_VERIFY may also be `False`.
 CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "SSL_VERIFY", "SSL_CERTIFICATE")
 KEEPALIVE_AFTER = 60  # seconds
+LONGEST_REPLY = 64_000_000  # characters; a batch of embeddings has a few million
 
 
 class ConnectionPool:
@@ -49,6 +51,7 @@ class ConnectionPool:
         self, url: str, headers: Mapping[str, str], data: bytes, seconds: float
     ) -> tuple[Any, Mapping[str, str]]:
         """Return the JSON and the headers of a 200. Raises ProviderFault, or TimeoutError."""
+        response = None
         try:
             response = await self._session.request(
                 "POST",
@@ -60,16 +63,20 @@ class ConnectionPool:
             )
             text = (await response.read()).decode(errors="replace")  # it releases the connection
         except (aiohttp.ClientError, OSError) as error:
+            said = f"{type(error).__name__}: {error}" + self._by_proxy(url)
+            if response and response.status == 200:
+                raise _unreadable(f"the reply broke off: {said}") from None
             if type(error) is TimeoutError and error.errno is None:  # ours, and not the system's
                 raise
-            said = f"{type(error).__name__}: {error}"
-            raise ProviderFault(Reason.OUTAGE, said + self._by_proxy(url)) from None
+            raise ProviderFault(Reason.OUTAGE, said) from None
         if response.status != 200:
             raise classify(response.status, text + self._by_proxy(url), response.headers)
+        if len(text) > LONGEST_REPLY:
+            raise _unreadable(f"the reply is longer than {LONGEST_REPLY:,} characters")
         try:
             return json.loads(text), response.headers
         except (ValueError, RecursionError):
-            raise ProviderFault(Reason.OUTAGE, f"not JSON: {text}") from None
+            raise _unreadable(f"not JSON: {text}") from None
 
     def _by_proxy(self, url: str) -> str:
         proxy = self._route(url)["proxy"]
@@ -77,6 +84,13 @@ class ConnectionPool:
 
     async def close(self) -> None:
         await self._session.close()
+
+
+def _unreadable(message: str) -> ProviderFault:
+    """Return the fault of a 200 that cannot be read. It was paid for, at a cost that is unknown."""
+    fault = ProviderFault(Reason.OUTAGE, message)
+    fault.billed = Reply({}, None)
+    return fault
 
 
 def proxy_for(url: str, variables: Mapping[str, str]) -> str | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -12,6 +13,8 @@ from tausweep.models.faults import ProviderFault, number
 
 # After a 429, calls need permits for this many seconds, by when the limiter has heard of it.
 PACE_AFTER_429 = 2.0
+# A permit that is used this many seconds late has expired, since others have had its turn by then.
+LATEST = 0.5
 _NEARLY_SPENT = 0.2
 _SHORTEST_DELAY = 0.001  # in seconds: the event loop cannot time a shorter one
 SMOOTHING = 500  # the calls in a running mean of tokens: with a cache, they vary widely
@@ -57,8 +60,11 @@ class PermitRequest(NamedTuple):
 
 
 class Grant(NamedTuple):
+    """A permit to send a call `delay` seconds after this arrives."""
+
     id: int
     delay: float
+    due: float = math.inf  # when the call is meant to go, by the worker's own clock
 
 
 @dataclass(slots=True)
@@ -77,6 +83,7 @@ class PermitBatch:
     asks: list[PermitRequest] = field(default_factory=list)
     settled: list[tuple[int, Tokens | None]] = field(default_factory=list)  # by an ask's id
     traffic: defaultdict[str, Traffic] = field(default_factory=lambda: defaultdict(Traffic))
+    sent_at: float | None = None  # by the worker's clock
 
 
 class Permits:
@@ -86,7 +93,7 @@ class Permits:
         self.batch = PermitBatch()
         self.held = 0
         self._ids = itertools.count()
-        self._waiting: dict[int, asyncio.Future[None]] = {}
+        self._waiting: dict[int, asyncio.Future[float]] = {}
         self._paced_until: dict[str, float] = {}
         self._means: defaultdict[str, RunningMean] = defaultdict(lambda: RunningMean(0))
 
@@ -94,22 +101,35 @@ class Permits:
         return pool in self.paced or self._paced_until.get(pool, 0) > time.monotonic()
 
     async def acquire(self, pool: str, tokens: int, opens_episode: bool) -> int:
-        """Wait for a turn, and return the id to settle."""
-        ask = PermitRequest(next(self._ids), pool, tokens, opens_episode)
-        self._waiting[ask.id] = turn = asyncio.get_running_loop().create_future()
+        """Wait for a turn, and return the id to settle.
+
+        After a stall, all the permits that came meanwhile would be used at once. So a late one is
+        given back, and the call waits again. It then gets twice the time, so that a worker which
+        is always late still gets on.
+        """
+        asked_at, latest = time.monotonic(), LATEST
+        while True:
+            ask = PermitRequest(next(self._ids), pool, tokens, opens_episode)
+            due = await self._turn(ask)
+            if (now := time.monotonic()) <= due + latest:
+                self.held += 1
+                self.batch.traffic[pool].waits.append(now - asked_at)
+                return ask.id
+            self.batch.settled.append((ask.id, Tokens(0, 0)))
+            latest *= 2
+
+    async def _turn(self, ask: PermitRequest) -> float:
+        turn: asyncio.Future[float] = asyncio.get_running_loop().create_future()
+        self._waiting[ask.id] = turn
         self.batch.asks.append(ask)
-        asked_at = time.monotonic()
         self.notify()
         try:
-            await turn
+            return await turn
         except asyncio.CancelledError:
             self.batch.settled.append((ask.id, Tokens(0, 0)))
             raise
         finally:
             del self._waiting[ask.id]
-        self.held += 1
-        self.batch.traffic[pool].waits.append(time.monotonic() - asked_at)
-        return ask.id
 
     def settle(self, permit: int, tokens: Tokens | None) -> None:
         """Give a permit back. If the tokens are unknown, those that were reserved count."""
@@ -118,15 +138,15 @@ class Permits:
         self.notify()
 
     def grant(self, grants: Iterable[Grant]) -> None:
-        for permit, delay in grants:
+        for permit, delay, due in grants:
             if delay < _SHORTEST_DELAY:
-                self._release(permit)
+                self._release(permit, due)
             else:
-                asyncio.get_running_loop().call_later(delay, self._release, permit)
+                asyncio.get_running_loop().call_later(delay, self._release, permit, due)
 
-    def _release(self, permit: int) -> None:
+    def _release(self, permit: int, due: float) -> None:
         if (turn := self._waiting.get(permit)) and not turn.done():
-            turn.set_result(None)
+            turn.set_result(due)
 
     def note_sent(self, pool: str) -> None:
         self.batch.traffic[pool].sent += 1
@@ -155,4 +175,5 @@ class Permits:
 
     def take(self) -> PermitBatch:
         batch, self.batch = self.batch, PermitBatch()
+        batch.sent_at = time.monotonic()
         return batch

@@ -167,10 +167,11 @@ def _duration(planned: Plan, loads: list[_Load], by_cell: list[list[_Load]]) -> 
     times = {"the length of one episode": longest, "max_concurrency": waiting / job.max_concurrency}
     for pattern, limit in job.limits.items():
         own = [load for load in loads if matches(pattern, load.endpoint.model)]
-        tokens = sum(x.calls * (x.use.each.input_tokens + x.use.each.output_tokens) for x in own)
+        tokens = [(load.calls, load.endpoint.counted(load.use.each)) for load in own]
         needs = {
             "rpm": 60 * sum(load.calls for load in own) / MARGIN,
-            "tpm": 60 * tokens / MARGIN,
+            "tpm": 60 * sum(calls * each.total for calls, each in tokens) / MARGIN,
+            "output_tpm": 60 * sum(calls * each.output for calls, each in tokens) / MARGIN,
             "concurrency": sum(load.calls * load.use.latency for load in own),
         }
         times |= {f"limits.{pattern}.{name}": needs[name] / most for name, most in limit if most}

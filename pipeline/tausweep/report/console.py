@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tausweep.report.wording import printable
+from tausweep.episode.transcript import printable
 
 
 def terminal_width() -> int:

@@ -11,8 +11,8 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tausweep.episode.transcript import Json
-from tausweep.report.wording import label, printable
+from tausweep.episode.transcript import Json, printable
+from tausweep.report.wording import label
 
 P = ParamSpec("P")
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#444444")

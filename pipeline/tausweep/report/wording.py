@@ -13,11 +13,6 @@ MODEL_LABELLED = "These labels are model-labelled. No person has checked them."
 RARE = 0.01  # a flag on a smaller share of a model's episodes is a stray, and gets no advice
 
 
-def printable(text: str) -> str:
-    """Escape control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-
-
 def label(value: object) -> str:
     return "-" if value is None else str(value)
 

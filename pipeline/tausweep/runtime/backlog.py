@@ -27,7 +27,7 @@ class Backlog:
         """Return the next unit without taking it, or None if there is no more."""
         if self._writer.shares_cache and time.monotonic() - self._refreshed_at > REFRESH_EVERY:
             if self._writer.cache.refresh():
-                self._ready = deque(self.with_replies(work for work, _ in self._ready))
+                self._ready = deque(self.with_replies(ready.work for ready in self._ready))
             self._refreshed_at = time.monotonic()
         while self.open_groups:
             if not self._ready:

@@ -1,9 +1,11 @@
-"""Decides, from failed units of work, when to try one again and when to stop calling a model."""
+"""Decides, from failed units of work, when to try one again and when to stop a model or a cell."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from tausweep.episode.faults import EpisodeFault, Reason
+from tausweep.episode.transcript import printable
+from tausweep.job.cells import TrialKey
 from tausweep.models.endpoint import Endpoint
 from tausweep.models.faults import FATAL, TRANSIENT
 from tausweep.runtime.work import Work
@@ -11,6 +13,7 @@ from tausweep.runtime.work import Work
 SECOND_CHANCES = 3
 # Failed units in a row that stop a model: one that has never answered, and one that has.
 STREAK_UNPROVEN, STREAK_PROVEN = 3, 25
+FIRST_FAILURES = 8  # a cell stops if this many of its first units fail, and none has been graded
 
 
 class EndpointHealth:
@@ -54,6 +57,55 @@ class EndpointHealth:
         too_many = self._streak[index] >= (STREAK_PROVEN if proven else STREAK_UNPROVEN)
         stops = fault.reason in FATAL or too_many
         return _advice(self.endpoints[index], fault.reason) if stops else None
+
+    def will_retry(self, work: Work, fault: EpisodeFault) -> bool:
+        """Say whether a unit that has just failed may still be tried again."""
+        transient = fault.endpoint is not None and fault.reason in TRANSIENT
+        return transient and self._chances_used[work.id] <= SECOND_CHANCES
+
+
+class RepeatedFailures:
+    """Finds the groups in which every unit fails, whatever the cause.
+
+    Units count in the order in which they started. Failures end sooner than other units, so in the
+    order of their ends, a rare fault would at first look like one that hits every unit. Trials that
+    have failed before do not count, since a resume begins with them.
+    """
+
+    def __init__(self, failed_before: Container[TrialKey]) -> None:
+        self._failed_before = failed_before
+        self._started: Counter[int] = Counter()  # by group
+        self._places: dict[int, int] = {}  # each unfinished unit's place in its group, by its id
+        self._failed: defaultdict[int, set[int]] = defaultdict(set)  # places, by group
+        self._proven: set[int] = set()
+
+    def started(self, work: Work) -> None:
+        if work.id not in self._places and work.key not in self._failed_before:
+            self._places[work.id] = self._started[work.group]
+            self._started[work.group] += 1
+
+    def finished(self, work: Work) -> None:
+        self._places.pop(work.id, None)
+        self._proven.add(work.group)
+
+    def failed(self, work: Work, fault: EpisodeFault) -> str | None:
+        """Note a unit that has failed for good. If its group should stop, say why."""
+        if (first := self._places.pop(work.id, None)) is None:
+            return None
+        failed, last = self._failed[work.group], first
+        failed.add(first)
+        while first - 1 in failed:
+            first -= 1
+        while last + 1 in failed:
+            last += 1
+        at_once = first == 0 and work.group not in self._proven
+        if (count := last - first + 1) < (FIRST_FAILURES if at_once else STREAK_PROVEN):
+            return None
+        cause = printable(fault.detail.strip().rpartition("\n")[2][:500])
+        return (
+            f"The cell {'/'.join(work.key.cell)} was stopped, because {count} episodes in a row "
+            f"failed. The last one failed as `{fault.reason}`: {cause}"
+        )
 
 
 def _advice(endpoint: Endpoint, reason: Reason) -> str:

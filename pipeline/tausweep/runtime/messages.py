@@ -17,6 +17,7 @@ class Assignment(NamedTuple):
 
     work: Work
     cached: CachedReplies
+    allowance: float | None = None  # the dollars that it may spend without asking, under a budget
 
 
 @dataclass
@@ -26,6 +27,7 @@ class WorkerCommand:
     assignments: list[Assignment] = field(default_factory=list)
     prerequisites: dict[int, CachedReplies] = field(default_factory=dict)  # by their ids
     grants: list[Grant] = field(default_factory=list)
+    money: dict[int, float] = field(default_factory=dict)  # answers to `money_wanted`
     paced: frozenset[str] | None = None  # the pools whose calls need a permit, if that has changed
     halts: dict[int, EpisodeFault] = field(default_factory=dict)  # the groups to stop, and why
     abandon: bool = False  # whether to give up even the calls in flight
@@ -67,6 +69,7 @@ class WorkerUpdate:
     artifacts: list[tuple[int, str, bytes]] = field(default_factory=list)  # a unit's id, and a file
     ended: list[WorkSummary] = field(default_factory=list)
     permits: PermitBatch = field(default_factory=PermitBatch)
+    money_wanted: dict[int, float] = field(default_factory=dict)  # by the id of a unit that waits
     answered: Counter[int] = field(default_factory=Counter)  # calls, by endpoint
     sightings: Sightings = field(default_factory=Sightings)
     retries: int = 0

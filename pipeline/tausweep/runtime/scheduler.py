@@ -4,20 +4,22 @@ import functools
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 import pyarrow as pa
 
 from tausweep.episode.faults import Blame, EpisodeFault, Reason
 from tausweep.episode.records import CachedReplies
+from tausweep.job.cells import TrialKey
 from tausweep.models.budget import Budget
 from tausweep.models.limiter import Limiter
 from tausweep.runtime.backlog import Backlog
 from tausweep.runtime.bisection import CrashBisector
 from tausweep.runtime.executor import Executor, WorkerHandle
-from tausweep.runtime.health import EndpointHealth
+from tausweep.runtime.health import EndpointHealth, RepeatedFailures
 from tausweep.runtime.interrupts import catching_interrupts
 from tausweep.runtime.messages import Assignment, WorkerUpdate, WorkSummary
+from tausweep.runtime.spending import Spending
 from tausweep.runtime.stats import RunStats
 from tausweep.runtime.watch import Alarm
 from tausweep.runtime.work import Work, Workload
@@ -40,7 +42,7 @@ class Scheduler:
 
     Afterwards, `stops` says why any work was left undone. `on_left_out` is told of each default
     that a server refuses. With `failure_margin`, all stops once failures outnumber finished units
-    by that many.
+    by that many. `failed_before` are the trials that an earlier schedule tried in vain.
     """
 
     def __init__(
@@ -52,12 +54,14 @@ class Scheduler:
         stats: RunStats,
         on_left_out: Callable[[str, str], None] = lambda endpoint, name: None,
         failure_margin: int | None = None,
+        failed_before: Container[TrialKey] = (),
     ) -> None:
         self.workload, self.backlog, self.writer = workload, backlog, writer
-        self.budget, self.stats = budget, stats
+        self.spending, self.stats = Spending(budget, workload, stats), stats
         self.on_left_out, self.failure_margin = on_left_out, failure_margin
         self.limiter = Limiter(workload.gateway.limits, workload.gateway.endpoints)
         self.health = EndpointHealth(workload.gateway.endpoints)
+        self.repeats = RepeatedFailures(failed_before)
         self.bisector = CrashBisector()
         self.alarm = Alarm()
         self.stops: list[Stop] = []
@@ -78,6 +82,7 @@ class Scheduler:
             while not interrupt.received:
                 self._start_work()
                 if not self.stats.running and not self.backlog.peek():
+                    self.stops += self.spending.stops()
                     return
                 self._exchange()
                 show(self.stats)
@@ -106,14 +111,17 @@ class Scheduler:
         doublings = min(now - self._began, self._updates * LINGER, 30)
         room = min(self.workload.max_concurrency, FIRST_WAVE * 2**doublings)
         while stats.running < room and (assignment := self.backlog.peek()):
-            if not (worker := self._least_busy(assignment.work)):
-                return
-            blind = self.budget.dollars and stats.uncounted
-            if blind or not self.budget.admit(assignment.work.group, stats.spent + stats.guessed):
-                if not stats.running:
-                    self._stop_for_budget(bool(blind))
+            if self.spending.exhausted and not assignment.cached:
+                self.backlog.pop()
+                self.spending.left_undone = True
+                if time.monotonic() > now + 10 * TICK:  # a long backlog must not delay Ctrl-C
+                    return
+                continue
+            worker = self._least_busy(assignment.work)
+            if not worker or not self.spending.admit(assignment.work):
                 return
             stats.running += 1
+            self.repeats.started(assignment.work)
             self._assign(worker, self.backlog.pop())
 
     def _least_busy(self, work: Work) -> WorkerHandle | None:
@@ -152,12 +160,14 @@ class Scheduler:
             if needed and needed.id not in worker.prerequisites:
                 worker.prerequisites.add(needed.id)
                 worker.outbox.prerequisites[needed.id] = self._finished[needed.id]
-            worker.outbox.assignments.append(assignment)
+            allowance = self.spending.allowance(work)
+            worker.outbox.assignments.append(assignment._replace(allowance=allowance))
 
     def _exchange(self) -> None:
         now, workers = time.monotonic(), self.executor.workers
         for number, grants in self.limiter.grant(now).items():
             workers[number].outbox.grants += grants
+        self.spending.answer_requests(workers.values())
         paced = self.limiter.paced(now)
         for worker in workers.values():
             if worker.paced != paced:
@@ -177,7 +187,8 @@ class Scheduler:
         for table, data in update.tables.items():
             self.writer.add(table, rows := pa.ipc.read_record_batch(data, TABLES[table]))
             if table == "replies":
-                self.stats.charge(rows)
+                self.spending.charge(rows)
+        self.spending.note_requests(update.money_wanted)
         self.stats.count(update, self._models)
         for endpoint, name in sorted(update.left_out):
             self.on_left_out(endpoint, name)
@@ -194,19 +205,28 @@ class Scheduler:
                 self._finished[work.id] = self.writer.replies([work.id]).get(work.id, {})
             self._release_waiting(work, fault)
             return
+        self.spending.learn(work, summary)
         self._release([work])
         stats.outcomes[fault.reason if fault else "pass" if summary.success else "fail"] += 1
         if not fault:
             stats.graded += 1
-            self.budget.learn(work.group, summary.cost or 0.0)
-        elif work.group in self.backlog.open_groups:
-            groups, still_open = self.workload.groups, list(self.backlog.open_groups)
-            if advice := self.health.failed(work, fault):
-                using = [n for n in still_open if fault.endpoint in groups[n].endpoints.values()]
-                log.warning(message := f"{fault.detail} {advice}")
-                self._halt(using, fault.reason, message, fault.blame)
-            elif self.failure_margin and stats.errors >= stats.finished + self.failure_margin:
+            self.repeats.finished(work)
+        elif work.group in self.backlog.open_groups and fault.reason is not Reason.BUDGET:
+            self._stop_if_hopeless(work, fault)
+
+    def _stop_if_hopeless(self, work: Work, fault: EpisodeFault) -> None:
+        """Stop the groups whose other units would only fail as this one did."""
+        stats, groups, still_open = self.stats, self.workload.groups, list(self.backlog.open_groups)
+        if advice := self.health.failed(work, fault):
+            using = [n for n in still_open if fault.endpoint in groups[n].endpoints.values()]
+            log.warning(message := f"{fault.detail} {advice}")
+            self._halt(using, fault.reason, message, fault.blame)
+        elif self.failure_margin:
+            if stats.errors >= stats.finished + self.failure_margin:
                 self._halt(still_open, fault.reason, fault.detail, fault.blame)
+        elif not self.health.will_retry(work, fault) and (said := self.repeats.failed(work, fault)):
+            log.warning(said)
+            self._halt([work.group], fault.reason, said, fault.blame)
 
     def _release_waiting(self, prerequisite: Work, fault: EpisodeFault | None) -> None:
         """Send on the units that waited for a prerequisite, or end them with its fault."""
@@ -225,7 +245,7 @@ class Scheduler:
     def _release(self, trials: Iterable[Work]) -> None:
         for work in trials:
             self.stats.running -= 1
-            self.budget.ended(work.group)
+            self.spending.release(work)
 
     def _halt(
         self, groups: Iterable[int], reason: Reason, message: str, blame: Blame = Blame.HARNESS
@@ -237,21 +257,14 @@ class Scheduler:
         for worker in self.executor.workers.values():
             worker.outbox.halts |= halts
 
-    def _stop_for_budget(self, blind: bool) -> None:
-        message = (
-            f"${self.stats.spent:,.2f} of the ${self.budget.dollars:,.2f} budget is spent, "
-            "and the rest is too little for another episode. Raise budget_usd to go on."
-        )
-        if blind:
-            message = "A reply came without token counts, so budget_usd cannot be kept. Remove it."
-        self._halt(list(self.backlog.open_groups), Reason.BUDGET, message)
-
     def _on_worker_lost(self, worker: WorkerHandle, why: str) -> None:
         why = self.workload.gateway.redactor()(why)
         trials = [work for work in worker.work.values() if work.is_trial]
         log.warning("A worker was lost (%s). Its %d episodes go on.", why, len(trials))
         self.limiter.forget(worker.number, time.monotonic())
-        # Suspects stay counted as running, and keep their share of the budget.
+        for work in trials:
+            self.spending.withdraw(work)
+        # Suspects stay counted as running, so that no new unit takes their share of the budget.
         again, given_up = self.bisector.died(trials, worker.quarantined)
         self._release(again + given_up)
         self.backlog.put_back(again)

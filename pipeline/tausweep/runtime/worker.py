@@ -13,6 +13,7 @@ from typing import Any
 from tausweep.episode.faults import Blame, EpisodeFault, Reason, blaming
 from tausweep.episode.records import CachedReplies, CallRecord
 from tausweep.episode.transcript import storable
+from tausweep.models.allowances import Allowance
 from tausweep.models.calls import EpisodeCalls
 from tausweep.models.gateway import Answer, Gateway, GatewaySettings
 from tausweep.models.permits import Permits
@@ -59,6 +60,7 @@ class WorkerLoop:
         self.gateway = _AttendedGateway(workload.gateway, self.permits)
         self.running: dict[asyncio.Task[Output], tuple[Work, Attempt]] = {}
         self.prerequisites: dict[int, CachedReplies] = {}
+        self.allowances: dict[int, Allowance] = {}  # by a running unit's id
         self.records: list[Record] = []
         self.update = WorkerUpdate()
         self.lookout = Lookout(workload)
@@ -78,8 +80,13 @@ class WorkerLoop:
             self.permits.paced = command.paced
         self.prerequisites |= command.prerequisites
         self.permits.grant(command.grants)
-        for work, cached in command.assignments:
+        for unit in command.money.keys() & self.allowances.keys():
+            self.allowances[unit].receive(command.money[unit])
+        for work, cached, dollars in command.assignments:
             attempt = Attempt(self._calls(work, cached), functools.partial(self._replaying, work))
+            if dollars is not None:
+                ask = functools.partial(self._ask_for_money, work.id)
+                attempt.calls.state.allowance = self.allowances[work.id] = Allowance(dollars, ask)
             task = asyncio.create_task(self._run(work, attempt))
             self.running[task] = work, attempt
             self.lookout.started(work, attempt)
@@ -120,6 +127,10 @@ class WorkerLoop:
         endpoints = self.workload.groups[work.group].endpoints
         return EpisodeCalls(self.gateway, endpoints, state, cached, on_paid)
 
+    def _ask_for_money(self, unit: int, dollars: float) -> None:
+        self.update.money_wanted[unit] = dollars
+        self._check_urgency()
+
     def _replaying(self, work: Work) -> EpisodeCalls:
         prerequisite = work.prerequisite
         assert prerequisite
@@ -131,13 +142,17 @@ class WorkerLoop:
 
     def _finish(self, task: asyncio.Task[Output]) -> None:
         work, attempt = self.running.pop(task)
+        self.allowances.pop(work.id, None)
         error = attempt.calls.state.halt if task.cancelled() else task.exception()
         if error or task.cancelled():
             if not isinstance(error, EpisodeFault):
                 error = EpisodeFault(Reason.INTERRUPTED, Blame.HARNESS, "")
             detail = storable(self.gateway.redact(error.detail))
             fault = EpisodeFault(error.reason, error.blame, detail, error.endpoint)
-            output = Output(work.failure(fault, attempt))
+            # A unit that only replayed as far as the budget allows was not really tried.
+            paid = not all(call.replayed for call in attempt.calls.records)
+            tried = paid or fault.reason is not Reason.BUDGET
+            output = Output(work.failure(fault, attempt) if tried else None)
         else:
             fault, output = None, task.result()
         calls, update = attempt.calls.records, self.update
@@ -151,7 +166,7 @@ class WorkerLoop:
 
     def _check_urgency(self) -> None:
         batch = self.permits.batch
-        stalled = len(self.update.ended) + len(batch.asks)
+        stalled = len(self.update.ended) + len(batch.asks) + len(self.update.money_wanted)
         freed = len(batch.settled) if self.has_slots else 0
         if 4 * stalled > len(self.running) or 4 * freed > self.permits.held:
             self.urgent.set()

@@ -103,11 +103,10 @@ class HttpWire(Wire):
                 reply.text = orjson.dumps(reply.body).decode()
             reply.message = read_message(reply.body, request.endpoint.keep_reasoning)
         except ProviderFault as fault:
-            if reply.usage:
-                fault.billed = reply
+            fault.billed = reply
             raise
         except _UNREADABLE:
-            unreadable = ProviderFault(Reason.OUTAGE, f"not a reply: {answer!a:.500}", headers)
+            unreadable = ProviderFault(Reason.OUTAGE, f"not a reply: {answer!a}", headers)
             unreadable.billed = reply
             raise unreadable from None
         return reply
