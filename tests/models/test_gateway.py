@@ -40,7 +40,7 @@ def test_three_attempts_are_three_requests_each_after_retry_after(provider, job)
         Http(200, {"error": {"code": 503}}),
     ],
 )
-def test_a_passing_fault_is_retried_and_billed_once(provider, job, fault):
+def test_a_passing_fault_is_retried_and_billed_only_if_it_was_a_200(provider, job, fault):
     answers = iter([fault, "Hello."])
     provider.models["agent"] = lambda body: next(answers)
     [row] = play(job())["episodes"]
