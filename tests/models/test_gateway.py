@@ -44,7 +44,9 @@ def test_a_passing_fault_is_retried_and_billed_only_if_it_was_a_200(provider, jo
     answers = iter([fault, "Hello."])
     provider.models["agent"] = lambda body: next(answers)
     [row] = play(job())["episodes"]
-    assert [call["retries"] for call in row["calls"]] == [0, 1, 0]
+    assert [call["retries"] for call in row["calls"] if not call["rejected"]] == [0, 1, 0]
+    unknown = [call["cost_usd"] for call in row["calls"] if call["rejected"]]
+    assert unknown == ([None] if fault.status == 200 else [])
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,8 @@ def _run_command() -> None:
 
 def _save_traceback() -> str:
     """Write the current exception to a file that only its owner can read, without any key."""
-    from tausweep.models.keys import Redactor, find_variables
+    from tausweep.models.keys import find_variables
+    from tausweep.models.redaction import Redactor
 
     text = Redactor(callers_variables(), [])(traceback.format_exc())
     for folder in {Path(), *(Path(argument).parent for argument in sys.argv[1:])}:

@@ -16,46 +16,12 @@ from pydantic import (
     model_validator,
 )
 
+from tausweep.job.params import SECRET_NAME, check_params
 from tausweep.job.references import REFERENCE
 
 Mode = Literal["default", "no-user", "oracle-plan"]
 Factor = Literal["benchmark", "domain", "mode", "agent", "user", "addendum", "reasoning"]
 ADDENDUM_PLACES = ("agent", "policy", "user")
-
-_MISPLACED = {
-    "api_key": "put the key in an environment variable, and name that in `api_key_env`",
-    "api_base": "set `api_base` beside `model`",
-    "base_url": "set `api_base` beside `model`",
-    "model": "set `model` beside `params`",
-    "num_retries": "set `attempts` at the top of the job",
-    "max_retries": "set `attempts` at the top of the job",
-    "timeout": "set `timeouts.call` at the top of the job",
-    "drop_params": "remove it: a setting is sent or refused, never dropped",
-    "messages": "remove it: the benchmark writes the messages",
-    "tools": "remove it: the benchmark supplies the tools",
-    "stream": "remove it: replies are read whole",
-    "n": "set `trials` at the top of the job",
-}
-_SECRET_NAME = re.compile(
-    r"authorization|api[-_]?key|secret|password|credentials|(access|auth|session|_ad)[-_]token",
-    re.I,
-)
-
-
-def check_params(params: dict[str, JsonValue]) -> dict[str, JsonValue]:
-    for name, fix in _MISPLACED.items():
-        if name in params:
-            raise ValueError(f"`{name}` does not belong here: {fix}")
-    if params.get("seed") is not None:
-        raise ValueError("each trial has its own `seed`: set `seed` at the top of the job")
-    for name in ("extra_body", "extra_headers"):
-        if not isinstance(params.get(name, {}), dict | None):
-            raise ValueError(f"`{name}` must be a mapping")
-    headers = params.get("extra_headers")
-    for name in [*params, *(headers if isinstance(headers, dict) else [])]:
-        if _SECRET_NAME.search(name):
-            raise ValueError(f"`{name}` would store a secret with the run: {_MISPLACED['api_key']}")
-    return params
 
 
 def _check_url(url: str) -> str:
@@ -158,7 +124,7 @@ class Pluggable(Section):
     def _options_have_a_use(self) -> Self:
         if self.options and not self.plugin:
             raise ValueError("`options` are for a `plugin`. A model's settings go in `params`")
-        if secret := next(filter(_SECRET_NAME.search, self.options), None):
+        if secret := next(filter(SECRET_NAME.search, self.options), None):
             raise ValueError(f"`{secret}` would store a secret with the run: read it from .env")
         return self
 

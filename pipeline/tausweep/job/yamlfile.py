@@ -6,6 +6,7 @@ turns it into a number where it wants one. Only free-form settings get a type fr
 
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from tausweep.errors import InputError
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000
 MAX_DEPTH = 40
+MAX_CHARACTERS = 20_000_000  # once aliases are expanded
+_LARGEST = 1e100
 
 Keys = tuple[str, ...]
 _NULL = ("", "~", "null", "Null", "NULL")
@@ -41,6 +44,8 @@ def read_yaml(path: Path, free_form: Callable[[Keys], bool]) -> Any:
         if "\N{NO-BREAK SPACE}".encode() in raw:
             fix = "It has no-break spaces, as text copied from a page does. Retype them."
         raise InputError(f"line {line}: not valid YAML: {error.problem}. {fix}") from None
+    except (ValueError, OverflowError):
+        raise InputError("has an escape that is no character. Remove it.") from None
     except yaml.YAMLError:
         raise InputError("is not UTF-8 text. Save it as UTF-8.") from None
     return _Reader(free_form).value(root, ()) if root else None
@@ -58,7 +63,7 @@ def _check_depth(raw: bytes) -> None:
 class _Reader:
     def __init__(self, free_form: Callable[[Keys], bool]) -> None:
         self.free_form = free_form
-        self.count = 0
+        self.count = self.characters = 0
 
     def value(self, node: yaml.Node, keys: Keys, depth: int = 0) -> Any:
         self.count += 1
@@ -72,18 +77,36 @@ class _Reader:
         if isinstance(node, yaml.MappingNode):
             return self.mapping(node, keys, depth + 1)
         assert isinstance(node, yaml.ScalarNode)
-        text: str = node.value
+        text = self.text(node)
         if node.style:  # quoted, or a block
             return text
         if text in _NULL:
             return None
         if not self.free_form(keys):
             return text
-        if _INTEGER.fullmatch(text):
-            return int(text)
-        if _FLOAT.fullmatch(text):
-            return float(text)
+        if _FLOAT.fullmatch(text) or _INTEGER.fullmatch(text):
+            if not abs(number := float(text)) < _LARGEST:
+                raise InputError(
+                    f"{'.'.join(keys)}: is too large. If it is text, put it in quotes."
+                )
+            return int(Decimal(text)) if _INTEGER.fullmatch(text) else number
         return yaml.SafeLoader.bool_values.get(text.lower(), text)
+
+    def text(self, node: yaml.ScalarNode) -> str:
+        """Return a scalar's text. JSON writes an emoji as two escapes, which YAML leaves apart."""
+        self.characters += len(node.value)
+        if self.characters > MAX_CHARACTERS:
+            raise InputError(
+                f"expands past the limit of {MAX_CHARACTERS:,} characters. Check its aliases."
+            )
+        try:
+            text: str = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeDecodeError:
+            text = "\0"
+        if "\0" in text:
+            line = node.start_mark.line + 1
+            raise InputError(f"line {line}: has an escape that is no character. Remove it.")
+        return text
 
     def mapping(self, node: yaml.MappingNode, keys: Keys, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -98,9 +121,9 @@ class _Reader:
                     if not isinstance(parent, dict):
                         raise InputError(f"{where}: `<<` needs a mapping to merge.")
                     merged = parent | merged
-            elif key.value in own:
-                name = ".".join((*keys, key.value))
-                raise InputError(f"{where}: {name}: given twice. Rename or remove one.")
+            elif (name := self.text(key)) in own:
+                place = ".".join((*keys, name))
+                raise InputError(f"{where}: {place}: given twice. Rename or remove one.")
             else:
-                own[key.value] = self.value(item, (*keys, key.value), depth)
+                own[name] = self.value(item, (*keys, name), depth)
         return merged | own

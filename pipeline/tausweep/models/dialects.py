@@ -15,6 +15,7 @@ from typing import Any
 
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
+from tausweep.job.credentials import conceal, concealed_texts
 from tausweep.models.effort import EFFORTS, check_effort
 from tausweep.models.endpoint import (
     REASONING_SETTINGS,
@@ -25,6 +26,7 @@ from tausweep.models.endpoint import (
 )
 from tausweep.models.hosts import HOSTS, Transport, is_claude
 from tausweep.models.prices import listed_entry
+from tausweep.models.redaction import Redactor
 from tausweep.models.wires.litellm import litellm_variables, load_litellm
 from tausweep.variables import temporary_variables
 
@@ -119,7 +121,8 @@ class _ProviderModel:
             check_effort(params, whole, self.info)
         except self.refusals as error:
             why = str(error).removeprefix("litellm.UnsupportedParamsError: ").split(" To drop")[0]
-            raise InputError(f"{refusal} {params}: {why} Remove or change the setting.") from None
+            said = f"{refusal} {conceal(params)}: {Redactor({}, [], concealed_texts(params))(why)}"
+            raise InputError(f"{said} Remove or change the setting.") from None
         known = inspect.signature(self.litellm.completion).parameters
         for name in (name for name in own if not _NOT_IN_THE_BODY.fullmatch(name)):
             rest = {other: value for other, value in own.items() if other != name}
@@ -127,7 +130,7 @@ class _ProviderModel:
             foreign = self.provider == "openai" and not endpoint.api_bases and name not in known
             lacking = name == "speed" and self.info and not self.info.get("supports_speed")
             if dropped or lacking or (foreign and name in whole.get("extra_body", {})):
-                raise InputError(f"{refusal} `{name}: {own[name]}`. Remove or change it.")
+                raise InputError(f"{refusal} `{name}: {conceal(own)[name]}`. Remove or change it.")
         return own
 
     def _without_thinking(self, params: Json) -> Json:

@@ -8,7 +8,9 @@ from enum import Enum, auto
 
 from tausweep.episode.records import ModelSettings
 from tausweep.episode.transcript import Json
+from tausweep.job.credentials import conceal
 from tausweep.models.hosts import Transport
+from tausweep.models.keys import header_variables
 from tausweep.models.permits import Tokens
 from tausweep.models.prices import Tariff, Usage, cost_of
 from tausweep.models.replies import Reply
@@ -84,6 +86,11 @@ class Endpoint:
         return self.api_key_env or self.usual_key_env
 
     @property
+    def variables(self) -> list[str]:
+        """The names of the variables that hold its credentials."""
+        return [*filter(None, [self.key_variable]), *header_variables(self.params)]
+
+    @property
     def counts_input_alone(self) -> bool:
         """Anthropic limits input and output apart, and does not count what its cache supplies."""
         return self.dialect.provider == "anthropic"
@@ -97,7 +104,7 @@ class Endpoint:
     def settings(self) -> ModelSettings:
         """Return what is stored of this endpoint with an episode."""
         params = {name: value for name, value in self.params.items() if name != "extra_headers"}
-        return ModelSettings(self.model, self.revision, params)
+        return ModelSettings(self.model, self.revision, conceal(params))
 
     def wire_for(self, body: Json) -> Transport:
         """Name the wire for a request. Some OpenAI models need one with tools, and one without."""

@@ -12,18 +12,20 @@ import tenacity
 from tausweep.episode.faults import Blame, EpisodeFault, Reason
 from tausweep.episode.task import Task
 from tausweep.episode.transcript import Json, Role, printable
+from tausweep.job.credentials import concealed_texts
 from tausweep.job.schema import Limit, Timeouts
 from tausweep.models.allowances import CALL_MARGIN, Allowance
 from tausweep.models.encoding import Encoder
 from tausweep.models.endpoint import Endpoint, tier_asked
 from tausweep.models.faults import TRANSIENT, MalformedCall, ProviderFault
 from tausweep.models.hosts import HOSTS, Transport
-from tausweep.models.keys import Redactor
+from tausweep.models.keys import filled_headers
 from tausweep.models.limiter import matches
 from tausweep.models.network import ConnectionPool
 from tausweep.models.permits import Permits, Tokens
 from tausweep.models.prices import Usage, cost_of
 from tausweep.models.quirks import Quirks
+from tausweep.models.redaction import Redactor
 from tausweep.models.replies import Reply
 from tausweep.models.wires.chat import ChatWire
 from tausweep.models.wires.gemini import GeminiWire
@@ -50,7 +52,10 @@ class GatewaySettings:
     former_headers: Sequence[Json] = field(default=(), repr=False)  # see Manifest
 
     def redactor(self) -> Redactor:
-        return Redactor(self.variables, (endpoint.key_variable for endpoint in self.endpoints))
+        named = (name for endpoint in self.endpoints for name in endpoint.variables)
+        given = (e.params | {"api_base": e.api_bases} for e in self.endpoints)
+        others = (text for settings in given for text in concealed_texts(settings))
+        return Redactor(self.variables, named, others)
 
 
 @dataclass(slots=True)
@@ -150,7 +155,8 @@ class Gateway:
         endpoint, tokens = self.endpoints[index], size // 4
         if not endpoint.counts_input_alone:
             guess = OUTPUT_GUESS if "messages" in body else 0
-            tokens += int(body.get("max_completion_tokens") or body.get("max_tokens") or guess)
+            limit = body.get("max_completion_tokens") or body.get("max_tokens") or guess
+            tokens += max(int(float(limit)), 0)
         elif self.quirks[index].has_answered:
             return tokens  # most of them may come from the provider's cache
         for pattern, limit in self.settings.limits.items():
@@ -247,6 +253,8 @@ class Gateway:
             permit = await self.permits.acquire(pool, tokens, not state.has_reply)
         base, key = self._replica(endpoint, state), self._keys[id(endpoint)]
         timeout = min(self._timeout(body), state.time_left)
+        if headers := body.get("extra_headers"):
+            body = body | {"extra_headers": filled_headers(headers, self.settings.variables)}
         request = Request(
             endpoint, base, key, body, opening, state.encoder, timeout, state.task, state.seed
         )
@@ -255,6 +263,7 @@ class Gateway:
         started_at, start = time.time(), time.monotonic()
         try:
             reply = await self._over_wire(request)
+            self.redact.from_reply(reply, body, endpoint.keep_reasoning)
             used = endpoint.counted(reply.usage) if reply.usage else None
             self.permits.note_headers(pool, reply.headers, used)
             state.has_reply = True

@@ -1,4 +1,4 @@
-"""Finds providers' keys, and keeps them out of everything that is stored or shown."""
+"""Finds providers' keys and the other variables that a job's models need."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -6,17 +6,15 @@ from pathlib import Path
 
 from dotenv import dotenv_values
 
+from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
+from tausweep.job.credentials import HEADER_VARIABLE
 from tausweep.models.network import CERTIFICATE_VARIABLES, PROXY_VARIABLES
 from tausweep.variables import callers_variables
 
 _PROVIDER_VARIABLE = re.compile(
     r"(AWS|AZURE|VERTEXAI|GOOGLE|OPENAI|ANTHROPIC)_.*|.*_(API_KEY|API_BASE|BASE_URL)|HF_TOKEN"
     r"|TOGETHER_AI_TOKEN"
-)
-_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
-_LOOKS_SECRET = re.compile(
-    r"\bsk-[\w*.-]{6,}|(?<=Bearer )[\w*.-]{6,}|(?<=[?&]key=)[\w-]+|(?<=://)[^/\s:]+:[^/\s]+(?=@)"
 )
 
 
@@ -48,20 +46,16 @@ def _with_whole_paths(values: Mapping[str, str | None], folder: Path) -> dict[st
     return variables
 
 
-class Redactor:
-    """Removes from a text the known secrets, and anything that looks like a key."""
+def header_variables(params: Json) -> list[str]:
+    """Name the variables that a model's headers take their values from, as in `Bearer ${KEY}`."""
+    values = (params.get("extra_headers") or {}).values()
+    return [name for value in values for name in HEADER_VARIABLE.findall(str(value))]
 
-    def __init__(self, variables: Mapping[str, str], named: Iterable[str | None]) -> None:
-        keys = {*named, *filter(_SECRET_VARIABLE.search, variables)}
-        secrets = [value for name, value in variables.items() if name in keys]
-        # Short values are placeholders such as EMPTY, and would blank ordinary words.
-        self.secrets = sorted((s for s in secrets if len(s) > 5), key=len, reverse=True)
 
-    def __call__(self, text: str) -> str:
-        return _LOOKS_SECRET.sub("[redacted]", self.known(text))
-
-    def known(self, text: str) -> str:
-        """Remove only the known secrets."""
-        for secret in self.secrets:
-            text = text.replace(secret, "[redacted]")
-        return text
+def filled_headers(headers: Json, variables: Mapping[str, str]) -> Json:
+    """Put each variable's value in place of its name. A header whose value is null is left out."""
+    return {
+        name: HEADER_VARIABLE.sub(lambda match: variables.get(match[1], match[0]), str(value))
+        for name, value in headers.items()
+        if value is not None
+    }

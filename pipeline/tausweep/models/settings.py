@@ -13,6 +13,7 @@ from tausweep.job.schema import Model, Price
 from tausweep.models.dialects import fit_to_provider
 from tausweep.models.endpoint import STANDIN, Dialect, Endpoint, UsesResponses, tier_asked
 from tausweep.models.hosts import HOSTS
+from tausweep.models.keys import filled_headers, header_variables
 from tausweep.models.network import proxy_for, ssl_context
 from tausweep.models.prices import listed_entry, listed_tariff, listed_tiers, tariff_of
 from tausweep.models.wires import standin
@@ -130,6 +131,7 @@ def check_key(endpoint: Endpoint, variables: Mapping[str, str]) -> None:
             f"{endpoint.key}: {endpoint.model} needs {name}, which is not set. "
             "Export it, or put it in a .env file beside the job."
         )
+    _check_headers(endpoint, variables)
     if not host or endpoint.transport == "litellm":
         return
     for url in endpoint.api_bases or [host.base(variables)]:
@@ -143,6 +145,23 @@ def check_key(endpoint: Endpoint, variables: Mapping[str, str]) -> None:
             )
         if "https:" in (url[:6], proxy[:6]):
             ssl_context(variables)
+
+
+def _check_headers(endpoint: Endpoint, variables: Mapping[str, str]) -> None:
+    place = f"{endpoint.key}.params.extra_headers"
+    for name in header_variables(endpoint.params):
+        if name not in variables:
+            raise InputError(
+                f"{place}: needs {name}, which is not set. "
+                "Export it, or put it in a .env file beside the job."
+            )
+    headers = filled_headers(endpoint.params.get("extra_headers") or {}, variables)
+    values = {f"{place}.{name}": name + value for name, value in headers.items()}
+    if name := endpoint.key_variable or "":
+        values[f"{endpoint.key}: {name}"] = variables.get(name, "")
+    for where, value in values.items():
+        if not value.replace("\t", " ").isprintable():
+            raise InputError(f"{where}: has a line break or a hidden character. Retype it.")
 
 
 def check_price(endpoint: Endpoint) -> None:

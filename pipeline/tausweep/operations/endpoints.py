@@ -108,6 +108,6 @@ class EndpointRegistry:
         for pattern in job.limits:
             if not self.rehearse and not any(matches(pattern, e.model) for e in self.endpoints):
                 log.warning("limits.%s matches no model of the job.", pattern)
-        named = [name for endpoint in self.endpoints if (name := endpoint.key_variable)]
+        named = [name for endpoint in self.endpoints for name in endpoint.variables]
         variables = find_variables(folders, named)
         return GatewaySettings(self.endpoints, job.limits, job.attempts, job.timeouts, variables)

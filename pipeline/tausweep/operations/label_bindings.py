@@ -9,6 +9,7 @@ import polars as pl
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError
 from tausweep.job.cells import FACTORS
+from tausweep.job.credentials import LEFT_OUT, conceal, conceal_level
 from tausweep.job.references import PluginReference
 from tausweep.job.schema import Connection, Pluggable
 from tausweep.models.endpoint import FREE_PARAMS
@@ -70,7 +71,7 @@ def _plugin(plan: Plan, level: Pluggable) -> Json:
 
 def _model(name: str, model: Connection) -> Json:
     # A null leaves a default out, which is not the same as saying nothing.
-    params = {key: "left out" if value is None else value for key, value in model.params.items()}
+    params = {key: LEFT_OUT if value is None else value for key, value in model.params.items()}
     return {
         "model": name,
         "revision": model.revision,
@@ -83,6 +84,7 @@ def extend_bindings(
     old: list[LabelBinding], new: list[LabelBinding], graded: pl.LazyFrame
 ) -> list[LabelBinding]:
     """Return the bindings to store. A label that no graded episode bears is free to change."""
+    old, new = list(map(_concealed, old)), list(map(_concealed, new))
     cells = graded.select(FACTORS).unique().collect().to_dicts()
     bound = {
         json.dumps([binding.where, binding.key]): binding
@@ -105,6 +107,15 @@ def _without_own_files(bindings: list[LabelBinding]) -> Iterator[LabelBinding]:
         if name == "source" and "benchmark" in binding.where:
             for key in _OWN_FILES:
                 yield LabelBinding(where=binding.where, key=f"{entry}.{key}", value=None)
+
+
+def _concealed(binding: LabelBinding) -> LabelBinding:
+    """Return a binding without credentials. An earlier release may have stored it with them."""
+    value = binding.value
+    if not isinstance(value, dict) or not ("model" in value or "reasoning" in binding.where):
+        return binding
+    value = conceal(value) if "reasoning" in binding.where else conceal_level(value)
+    return LabelBinding(where=binding.where, key=binding.key, value=value)
 
 
 def _compared(binding: LabelBinding) -> Any:

@@ -26,7 +26,7 @@ def workload_for(
 ) -> Workload:
     """Set a model up under the limits of the run's job. `folders` are where `.env` may be."""
     endpoint = resolve(key, role, model, Rules().params["judge"], seeded=False)
-    variables = find_variables(folders, filter(None, [endpoint.key_variable]))
+    variables = find_variables(folders, endpoint.variables)
     check_key(endpoint, variables)
     job, headers = manifest.stored_job, manifest.former_headers
     gateway = GatewaySettings(

@@ -14,8 +14,8 @@ from tausweep.episode.faults import Blame, EpisodeFault, blaming
 from tausweep.episode.interfaces import TRIES_FOR_A_USABLE_REPLY
 from tausweep.episode.participant import Participant, View
 from tausweep.episode.transcript import Json, Message, Role
+from tausweep.job.params import check_params
 from tausweep.job.references import PluginReference
-from tausweep.job.schema import check_params
 from tausweep.models.calls import EpisodeCalls
 from tausweep.models.replies import read_message
 

@@ -67,7 +67,7 @@ class GeminiHistory(ItemHistory):
 
     def _reply(self, message: Json) -> list[Json]:
         parts = self.items_of(message)
-        places = [n for n, part in enumerate(parts) if "functionCall" in part]
+        places = [n for n, part in enumerate(parts) if self.call_of(part)]
         for call, place in zip(message.get("tool_calls") or [], places, strict=True):
             written = parts[place]["functionCall"]
             self._calls[call["id"]] = {n: written[n] for n in ("name", "id") if n in written}

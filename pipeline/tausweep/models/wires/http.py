@@ -21,6 +21,7 @@ from tausweep.models.replies import Reply, read_message
 from tausweep.models.wires.history import History
 from tausweep.models.wires.wire import Request, Untranslatable, Wire
 
+DEEPEST_REPLY = 100
 _UNREADABLE = (LookupError, TypeError, AttributeError, ValueError, RecursionError, struct.error)
 _NOT_SETTINGS = ("messages", "tools", "extra_body", "extra_headers")
 
@@ -96,11 +97,7 @@ class HttpWire(Wire):
             if error := answer.get("error"):
                 raise inner_fault(error, headers)
             cls.read_content(answer, request, reply)
-            try:
-                reply.text = orjson.dumps(reply.body).decode()
-            except TypeError:  # it has half a surrogate pair or a huge number, and must go back
-                reply.body = orjson.loads(storable(json.dumps(reply.body, ensure_ascii=False)))
-                reply.text = orjson.dumps(reply.body).decode()
+            reply.body, reply.text = _as_stored(reply.body)
             reply.message = read_message(reply.body, request.endpoint.keep_reasoning)
         except ProviderFault as fault:
             fault.billed = reply
@@ -124,6 +121,22 @@ class HttpWire(Wire):
         if request.encoder.follows(request.body["messages"]):
             return _encoded_tools(ByIdentity(request.body["tools"]), translate)
         return translate(request.body["tools"])
+
+
+def _as_stored(body: Json) -> tuple[Json, str]:
+    """Return a reply as the cache will give it back, and its JSON. Later requests must hold it."""
+    try:
+        text = orjson.dumps(body).decode()
+    except TypeError:  # it has half a surrogate pair or a huge number
+        return _as_stored(orjson.loads(storable(json.dumps(body, ensure_ascii=False))))
+    if text.count("[") + text.count("{") > DEEPEST_REPLY and _depth(body) > DEEPEST_REPLY:
+        raise ValueError("it is nested too deeply")
+    return json.loads(text) if "null" in text else body, text  # NaN has become null
+
+
+def _depth(value: object) -> int:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + max(map(_depth, inner), default=0)
 
 
 def inner_fault(error: object, headers: Mapping[str, str]) -> ProviderFault:

@@ -10,6 +10,7 @@ from typing import Any
 
 import orjson
 
+from tausweep.episode.faults import Reason
 from tausweep.episode.transcript import Json
 from tausweep.models.faults import ProviderFault, classify
 from tausweep.models.hosts import is_claude
@@ -17,6 +18,7 @@ from tausweep.models.prices import litellm_folder
 from tausweep.models.replies import ITEMS, Reply
 from tausweep.models.wires.chat import CACHE_MARK, ChatWire, as_sent
 from tausweep.models.wires.gemini import SIGNATURE
+from tausweep.models.wires.litellm_logs import statuses, watching_logs
 from tausweep.models.wires.responses import unstored
 from tausweep.models.wires.wire import Request, Wire
 from tausweep.variables import callers_variables, temporary_variables
@@ -67,6 +69,7 @@ class LiteLLMWire(Wire):
         self._lent = contextlib.ExitStack()
         self._lent.enter_context(temporary_variables({**variables, **litellm_variables()}))
         self.litellm = load_litellm()
+        self._lent.enter_context(watching_logs())
 
     async def send(self, request: Request) -> Reply:
         async with asyncio.timeout(request.timeout):  # LiteLLM's own is for each read
@@ -88,6 +91,8 @@ class LiteLLMWire(Wire):
         usual = request.endpoint.usual_key_env
         placeholder = "unset" if usual and (request.api_base or usual == "OPENAI_API_KEY") else None
         call = self.litellm.acompletion if "messages" in body else self.litellm.aembedding
+        answered: list[object] = []
+        statuses.set(answered)
         try:
             response = await call(
                 model=model,
@@ -100,7 +105,12 @@ class LiteLLMWire(Wire):
                 **body,
             )
         except Exception as error:  # LiteLLM lets some errors of its providers' SDKs through
-            raise _fault_of(error) from None
+            fault = _fault_of(error)
+            if answered[-1:] == [200]:
+                fault.billed = Reply({}, None)
+                if fault.reason is Reason.REJECTED:  # it is the reply that LiteLLM cannot take
+                    fault.reason = Reason.OUTAGE
+            raise fault from None
         headers = _normalized(response._hidden_params.get("additional_headers"))
         return ChatWire.read(response.model_dump(), headers, request)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tausweep.episode.transcript import Json, ToolCall
 from tausweep.models.endpoint import Dialect
 from tausweep.models.faults import finish_reason
-from tausweep.models.replies import Reply, usage_of
+from tausweep.models.replies import Reply, read_call, usage_of
 from tausweep.models.wires.history import ItemHistory, plain_text
 from tausweep.models.wires.http import HttpWire, functions_of, renamed, settings_of
 from tausweep.models.wires.wire import Request
@@ -51,7 +51,7 @@ class ResponsesHistory(ItemHistory):
     def call_of(item: Json) -> ToolCall | None:
         if item["type"] != "function_call":
             return None
-        return ToolCall(item["call_id"], item["name"], item["arguments"])
+        return read_call({"id": item["call_id"], "function": item})
 
     def text_item(self, text: str, old: Json) -> Json:
         if old:

@@ -13,6 +13,7 @@ from pathlib import Path
 from tausweep.episode.faults import EpisodeFault, Reason
 from tausweep.errors import InternalError
 from tausweep.job.cells import Cell, TrialKey, trial_seeds
+from tausweep.job.credentials import conceal_address
 from tausweep.job.load import naming_the_file, read_job
 from tausweep.job.schema import Job
 from tausweep.models.budget import Budget
@@ -96,7 +97,7 @@ def check_job(
 
 def _blank_result(target: Target) -> ModelCheck:
     endpoint = target.endpoint
-    server = next(iter(endpoint.api_bases), None)
+    server = next(map(conceal_address, endpoint.api_bases), None)
     result = ModelCheck(endpoint.key, target.role, endpoint.model, server, target.levels)
     return replace(result, status="standin") if endpoint.transport == "standin" else result
 
