@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tausweep.errors import InputError, suggest
-from tausweep.job.references import REFERENCE, PluginReference
+from tausweep.job.references import REFERENCE, PluginReference, expand_home
 from tausweep.job.schema import ADDENDUM_PLACES, Job
 from tausweep.job.yamlfile import Keys, read_yaml
 
@@ -77,7 +77,7 @@ def _with_absolute_paths(job: Job, folder: Path) -> Job:
     """Return a copy of the job in which relative paths are resolved against `folder`."""
     job = job.model_copy(deep=True)
     if job.cache:
-        job.cache = (folder / job.cache.expanduser()).resolve()
+        job.cache = (folder / expand_home(job.cache)).resolve()
     for benchmark in job.benchmarks.values():
         benchmark.source = locate_source(benchmark.source, folder)
         benchmark.tasks = _locate_files(benchmark.tasks, folder)
@@ -103,7 +103,7 @@ def locate_source(source: str, folder: Path) -> str:
         return source
     if REFERENCE.fullmatch(source):
         return str(PluginReference.read(source, folder))
-    return str((folder / Path(source).expanduser()).resolve())
+    return str((folder / expand_home(source)).resolve())
 
 
 def _is_free_form(keys: Keys) -> bool:
@@ -122,6 +122,8 @@ def _is_free_form(keys: Keys) -> bool:
 
 def _explain(kind: type[BaseModel], error: ErrorDetails) -> str:
     keys = [str(key) for key in error["loc"] if "[" not in str(key) and key != "str"]
+    if error["type"] == "extra_forbidden" and keys[-1:] != [typed := str(error["loc"][-1])]:
+        keys.append(typed)  # it only looks like one of pydantic's names for a type
     example = f", such as `{_EXAMPLES[keys[-1]]}`" if keys[-1] in _EXAMPLES else ""
     match error["type"]:
         case "extra_forbidden":

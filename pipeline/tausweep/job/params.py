@@ -4,6 +4,7 @@ import contextlib
 import re
 from typing import Any
 
+import orjson
 from pydantic import JsonValue, TypeAdapter
 
 from tausweep.job.credentials import HEADER_VARIABLE
@@ -69,7 +70,17 @@ def check_params(params: dict[str, JsonValue]) -> dict[str, JsonValue]:
                 "variable, and write ${ITS_NAME} here or name it in `api_key_env`"
             )
     _check_types(params)
-    return params
+    return check_sendable(params)
+
+
+def check_sendable(settings: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    try:
+        orjson.dumps(settings)
+    except TypeError as error:
+        raise ValueError(
+            f"cannot be written as JSON ({error}). Put long numbers in quotes"
+        ) from None
+    return settings
 
 
 def _check_types(params: dict[str, JsonValue]) -> None:

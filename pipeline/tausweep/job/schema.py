@@ -21,6 +21,7 @@ from tausweep.job.references import REFERENCE
 
 Mode = Literal["default", "no-user", "oracle-plan"]
 Factor = Literal["benchmark", "domain", "mode", "agent", "user", "addendum", "reasoning"]
+LARGEST, SMALLEST = 10**18, 1e-9  # of the job's counts, limits, seconds and dollars
 ADDENDUM_PLACES = ("agent", "policy", "user")
 
 
@@ -42,13 +43,25 @@ def _check_variable(name: str) -> str:
 def _check_plugin(text: str) -> str:
     if not REFERENCE.fullmatch(text):
         raise ValueError("write it as module:Class, such as my_agent:Planner")
-    return text
+    return str(_check_path(text))
+
+
+def _check_not_tiny(number: float) -> float:
+    if number < SMALLEST:
+        raise ValueError(f"is too small. The least is {SMALLEST:g}")
+    return number
+
+
+def _check_path(path: Any) -> Any:
+    if "\0" in str(path) or any(len(name.encode()) > 255 for name in str(path).split("/")):
+        raise ValueError("is no path: it has a null character, or a name of over 255 bytes")
+    return path
 
 
 def _check_local(path: Any) -> Any:
     if "://" in str(path):
         raise ValueError("a shared cache is a folder on the driver's machine. Give a path")
-    return path
+    return _check_path(path)
 
 
 def _check_file_name(name: Any) -> Any:
@@ -75,9 +88,9 @@ Distinct = AfterValidator(_distinct)
 MayBeBlank = BeforeValidator(_or_empty)
 NonEmpty = Field(min_length=1)
 Label = Annotated[str, NonEmpty]
-Count = Annotated[int, Field(gt=0)]
-Positive = Annotated[float, Field(gt=0)]
-Dollars = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(gt=0, le=LARGEST)]
+Positive = Annotated[float, Field(gt=0, le=LARGEST), AfterValidator(_check_not_tiny)]
+Dollars = Annotated[float, Field(ge=0, le=LARGEST)]
 Params = Annotated[dict[str, JsonValue], MayBeBlank, AfterValidator(check_params)]
 Levels = Annotated[dict[Factor, Annotated[list[Label], OneOrMany]], NonEmpty]
 FileName = Annotated[str, BeforeValidator(_check_file_name)]
@@ -165,7 +178,7 @@ _SAME_AS = {"same_as", "params", "plugin", "options"}
 class BenchmarkConfig(Section):
     """A source of tasks, with the choice of which of them to run."""
 
-    source: Label
+    source: Annotated[Label, AfterValidator(_check_path)]
     domains: Annotated[list[Label], OneOrMany, NonEmpty, Distinct] | None = None
     split: Label | None = None
     task_ids: Annotated[list[Label], OneOrMany, NonEmpty, Distinct] | None = None
@@ -233,9 +246,9 @@ class Timeouts(Section):
 class Job(Section):
     """A sweep, which runs every combination of its factors on the tasks of its benchmarks."""
 
-    name: Label = "sweep"
+    name: Annotated[Label, AfterValidator(_check_path)] = "sweep"
     trials: Count = 1
-    seed: int = 300
+    seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] = 300
     benchmarks: Annotated[dict[Label, BenchmarkConfig], MayBeBlank, NonEmpty]
     modes: Annotated[list[Mode], OneOrMany, NonEmpty, Distinct] = ["default"]
     agents: Annotated[dict[Label, Agent], MayBeBlank, NonEmpty]

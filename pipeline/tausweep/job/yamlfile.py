@@ -4,6 +4,7 @@ YAML would make `off` false and `4.10` the number 4.1. Here every scalar stays t
 turns it into a number where it wants one. Only free-form settings get a type from how they look.
 """
 
+import math
 import re
 from collections.abc import Callable
 from decimal import Decimal
@@ -18,7 +19,6 @@ MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000
 MAX_DEPTH = 40
 MAX_CHARACTERS = 20_000_000  # once aliases are expanded
-_LARGEST = 1e100
 
 Keys = tuple[str, ...]
 _NULL = ("", "~", "null", "Null", "NULL")
@@ -85,7 +85,7 @@ class _Reader:
         if not self.free_form(keys):
             return text
         if _FLOAT.fullmatch(text) or _INTEGER.fullmatch(text):
-            if not abs(number := float(text)) < _LARGEST:
+            if math.isinf(number := float(text)):
                 raise InputError(
                     f"{'.'.join(keys)}: is too large. If it is text, put it in quotes."
                 )
@@ -100,13 +100,10 @@ class _Reader:
                 f"expands past the limit of {MAX_CHARACTERS:,} characters. Check its aliases."
             )
         try:
-            text: str = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+            return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeDecodeError:
-            text = "\0"
-        if "\0" in text:
             line = node.start_mark.line + 1
-            raise InputError(f"line {line}: has an escape that is no character. Remove it.")
-        return text
+            raise InputError(f"line {line}: has half of an escaped character. Remove it.") from None
 
     def mapping(self, node: yaml.MappingNode, keys: Keys, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}

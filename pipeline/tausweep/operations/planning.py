@@ -15,6 +15,7 @@ from tausweep.episode.task import Rules
 from tausweep.errors import InputError, suggest
 from tausweep.job.addenda import read_addenda
 from tausweep.job.cells import Cell, list_cells
+from tausweep.job.credentials import conceal_options
 from tausweep.job.modes import has_user
 from tausweep.job.references import PluginReference
 from tausweep.job.schema import Addendum, Job, Model, Pluggable
@@ -122,7 +123,7 @@ def _plan_cell(
     changes = [f"{name}: {json.dumps(value)}" for name, value in scaffold.changes().items()]
     for role, level in levels.items():
         if level.plugin:
-            options = f" {json.dumps(level.options)}" if level.options else ""
+            options = f" {json.dumps(conceal_options(level.options))}" if level.options else ""
             changes.append(f"{role} plug-in {PluginReference.read(level.plugin).short}{options}")
     usual = listing.tool_models
     settings = CellSettings(
