@@ -79,6 +79,7 @@ def test_own_tasks_and_policy_are_played_and_graded_without_the_files(workers, c
     assert (again["regraded"], again["changed"], again["scenario_changed"]) == (6, [], [])
 
 
+@pytest.mark.slow
 def test_the_contents_are_the_label_and_the_place_is_not():
     Path("policy.md").write_text("Be brief.\n")
     Path("notes.md").write_text("Smile.\n")
@@ -212,6 +213,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         (CLEAN[:-1] + ",]", "t.json", "not valid JSON, at line"),
         ("- a: b: c", "t.yaml", "not valid YAML, at line 1"),
         ("- !!python/object:os.system x", "t.yaml", "is not read"),
+        ("- ticket: Cancel #W123 now", "t.yaml", "#W123 would be dropped as a comment"),
         ("&a [*a]", "t.yaml", "no anchor"),
         ("", "t.yaml", "no list of tasks"),
         ("[]", "t.json", "no list of tasks"),
@@ -223,7 +225,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("[" * 45 + "]" * 45, "t.json", "40 levels"),
         (BOMB, "t.yaml", "expands past the limit"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_bad_file_is_refused(text, name, said):
     with pytest.raises(tausweep.InputError, match=f"tasks: {name} .*{said}"):

@@ -4,6 +4,7 @@ YAML would make the postcode `01234` the number 668, and the answer `no` a boole
 """
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,8 @@ MAX_VALUES = 2_000_000
 MAX_DEPTH = 40
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_PLAIN_TAGS = ("str", "int", "float", "bool", "null", "seq", "map")
+_ID_AS_COMMENT = re.compile(r" (#[A-Z]*\d+)")
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels."
 _TOO_LARGE = f"expands past the limit of {MAX_VALUES:,} values or {MAX_BYTES:,} characters."
 
@@ -36,10 +39,10 @@ def read_document(path: str) -> Any:
         raise InputError(f"is not valid JSON, at {place}: {error.msg}.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(
-            f"is not valid YAML, at line {line}: {error.problem}. "
-            "Indent with spaces, and put quotes around text that holds ':'."
-        ) from None
+        fix = "Indent with spaces, and put quotes around text that holds ':' or '#'."
+        if "\N{NO-BREAK SPACE}".encode() in raw:
+            fix += " Retype its no-break spaces."
+        raise InputError(f"is not valid YAML, at line {line}: {error.problem}. {fix}") from None
     except (UnicodeError, yaml.YAMLError):
         raise InputError("is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
@@ -84,6 +87,7 @@ class _YamlReader:
         self.events: Iterator[Any] = yaml.parse(raw, _LOADER)
         self.anchors: dict[str, Any] = {}
         self.count = 0
+        self.lines = raw.decode("utf-8-sig", "ignore").splitlines() if b" #" in raw else []
 
     def documents(self) -> Iterator[Any]:
         return (self.value(e, 0) for e in self.events if isinstance(e, yaml.NodeEvent))
@@ -102,6 +106,7 @@ class _YamlReader:
         if isinstance(event, yaml.ScalarEvent):
             value = event.value
             if not event.style and not str(event.tag).endswith(":str"):
+                self.check_comment(event)
                 value = None if value.lower() in ("", "~", "null") else Unquoted(value)
         else:
             value = []
@@ -112,6 +117,12 @@ class _YamlReader:
         if event.anchor:
             self.anchors[event.anchor] = value
         return value
+
+    def check_comment(self, event: Any) -> None:
+        """Refuse `Cancel order #W123`, of which YAML would keep only the first two words."""
+        line, column = event.end_mark.line, event.end_mark.column
+        if line < len(self.lines) and (cut := _ID_AS_COMMENT.match(self.lines[line], column)):
+            raise _invalid(event, f"{cut[1]:.40} would be dropped as a comment")
 
     def mapping(self, event: Any, keys: list[Any], values: list[Any]) -> dict[str, Any]:
         if not all(isinstance(key, str) for key in keys):
@@ -125,9 +136,6 @@ class _YamlReader:
                 raise InputError(_TOO_LARGE)
             own, self.count = parent | own, count
         return own
-
-
-_PLAIN_TAGS = ("str", "int", "float", "bool", "null", "seq", "map")
 
 
 def _invalid(event: Any, problem: str) -> yaml.MarkedYAMLError:

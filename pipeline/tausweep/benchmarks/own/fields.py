@@ -46,8 +46,8 @@ class Format:
         if value is None and ("null" in kinds or None in kinds):
             return None
         if value is None:
-            fix = "In YAML, put quotes around a value that starts with '#'."
-            raise BadField(path, f"has no value. {fix if 'string' in kinds else 'Give it one.'}")
+            quotes = ", in quotes if it starts with '#'" if "string" in kinds else ""
+            raise BadField(path, f"has no value. Give it one{quotes}.")
         # Where both fit, a value in quotes is text, and one without them is a number.
         choices.sort(key=lambda c: (c.get("type") == "string") == isinstance(value, Unquoted))
         errors = []
