@@ -44,6 +44,8 @@ def read_yaml(path: Path, free_form: Callable[[Keys], bool]) -> Any:
         if "\N{NO-BREAK SPACE}".encode() in raw:
             fix = "It has no-break spaces, as text copied from a page does. Retype them."
         raise InputError(f"line {line}: not valid YAML: {error.problem}. {fix}") from None
+    except InputError:
+        raise
     except (ValueError, OverflowError):
         raise InputError("has an escape that is no character. Remove it.") from None
     except yaml.YAMLError:

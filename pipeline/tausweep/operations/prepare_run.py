@@ -8,6 +8,7 @@ import polars as pl
 
 from tausweep.errors import InputError
 from tausweep.job.cells import FACTORS
+from tausweep.job.credentials import conceal_job
 from tausweep.models.budget import Budget
 from tausweep.models.settings import check_key
 from tausweep.operations.label_bindings import bindings_of, extend_bindings, refuse
@@ -63,7 +64,7 @@ def prepare_run(plan: Plan, writer: RunWriter) -> Manifest:
     manifest = Manifest(
         name=plan.job.name,
         created_at=earlier.created_at,
-        job=plan.job.model_dump(mode="json"),
+        job=conceal_job(plan.job.model_dump(mode="json")),
         sources=sources,
         standins=sorted(model for model in models if model.startswith("standin/")),
         left_out=earlier.left_out | left_out,
