@@ -25,9 +25,8 @@ class JsonStream:
     surrogate pairs. The streaming parser ijson refuses the first two, and alters the third.
     """
 
-    def __init__(self, file: TextIO, limit: int = MAX_FILE, too_large: str = TOO_LARGE) -> None:
+    def __init__(self, file: TextIO) -> None:
         self.file = file
-        self.limit, self.too_large = limit, too_large
         self.text = ""
         self.at = 0
         self.passed = 0
@@ -91,8 +90,8 @@ class JsonStream:
                 f"holds one entry larger than the limit of {MAX_VALUE >> 20} MB, "
                 f"or of {MAX_ITEMS:,} values."
             )
-        if self.passed + len(self.text) > self.limit:
-            raise InputError(self.too_large)
+        if self.passed + len(self.text) > MAX_FILE:
+            raise InputError(TOO_LARGE)
         more = self.file.read(max(_CHUNK, (len(self.text) - self.at) // 4))
         if more:
             self._characters += len(more)

@@ -18,7 +18,7 @@ from tausweep.formats.json_stream import MAX_FILE, TOO_LARGE, JsonStream
 
 MAX_SIMULATIONS = 1_000_000  # in one file
 MAX_RATIO = 200  # of a file's size unzipped to its size zipped. Real results have 5 to 30.
-_ANY_RATIO = 32 << 20  # characters that any file may unzip to
+_ANY_RATIO = 8 << 20  # bytes that any file may unzip to
 VOICE = "holds voice results, which tausweep cannot read. Import text results only."
 _ENDING = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
 
@@ -153,6 +153,14 @@ def _is_simulation(entry: Any) -> bool:
     return bool({"traj", "reward_info", "termination_reason"} & entry.keys())
 
 
+def _check_unzipped_size(path: Path, limit: int) -> None:
+    with gzip.open(path) as file:
+        file.seek(min(limit, MAX_FILE))
+        if file.read(1):
+            inflated = f"unzips to over {MAX_RATIO} times its size. If it holds results, unzip it."
+            raise InputError(inflated if limit < MAX_FILE else TOO_LARGE)
+
+
 @contextlib.contextmanager
 def _open_stream(path: Path) -> Iterator[JsonStream]:
     try:
@@ -160,11 +168,12 @@ def _open_stream(path: Path) -> Iterator[JsonStream]:
             raise InputError(TOO_LARGE)
         if not path.is_file():
             raise InputError("is not a regular file, and an import reads it twice. Save it first.")
-        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-        limit = min(max(MAX_RATIO * size, _ANY_RATIO), MAX_FILE)
-        inflated = f"unzips to over {MAX_RATIO} times its size. If it holds results, unzip it."
+        opener: Any = open
+        if path.suffix.lower() == ".gz":
+            opener = gzip.open
+            _check_unzipped_size(path, max(MAX_RATIO * size, _ANY_RATIO))
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            yield JsonStream(file, limit, inflated if limit < MAX_FILE else TOO_LARGE)
+            yield JsonStream(file)
     except (EOFError, zlib.error):
         raise InputError("is cut off or damaged: it does not unzip. Copy it again.") from None
     except UnicodeDecodeError:

@@ -93,6 +93,8 @@ class FileMerger:
         self.plan[cell] = {
             task_id: plan[task_id] for task_id in (*listed, *rest) if task_id in plan
         }
+        for place in ((cell.benchmark, cell.domain, task_id) for task_id in self.plan[cell]):
+            self.tasks.setdefault(place, TaskRecord(*place))
         for batch in batches:
             for entry in batch.entries:
                 if entry in numbers:
@@ -120,7 +122,7 @@ class FileMerger:
     def _add_tasks(self, batch: Batch, cell: Cell) -> None:
         changed = 0
         ours = {record.task_id: record for record in batch.ours.tasks} if batch.ours else {}
-        for task_id in self.plan[cell]:
+        for task_id in self.plan[cell].keys() & {*ours, *batch.tasks}:
             place, task = (cell.benchmark, cell.domain, task_id), batch.tasks.get(task_id)
             record = TaskRecord(*place)
             if task_id in ours:
@@ -129,7 +131,7 @@ class FileMerger:
                     as_tau2_task(batch.family, task_id, json.loads(record.definition))
             elif task and not batch.ours:
                 record = TaskRecord.of(cell.benchmark, cell.domain, task)
-            if not self.tasks.setdefault(place, record).definition:
+            if not self.tasks[place].definition:
                 self.tasks[place] = record
             changed += record.scenario_hash not in (None, self.tasks[place].scenario_hash)
         if changed:

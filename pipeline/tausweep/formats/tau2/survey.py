@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -99,20 +99,21 @@ def survey(file: ResultFile) -> list[Batch]:
     if not found and len(file.headers) == 1:
         raise NotResults
     batches: dict[tuple[int, str, str | None, str | None], Batch] = {}
+    # An outage may carry neither its policy nor its domain.
+    usually_named = _only({kind.named_domain for kind in found})
+    usually_guessed = _only({kind.guessed_domain for kind in found})
     for kind, part in found.items():
         headed = isinstance(file.headers[kind.header].get("info"), dict)
-        # An outage may carry neither its policy nor its domain.
-        named = kind.named_domain or _only({k.named_domain for k in found})
-        guess = kind.guessed_domain or _only({k.guessed_domain for k in found})
+        named, guess = kind.named_domain or usually_named, kind.guessed_domain or usually_guessed
         key = kind.header, kind.family, named, None if headed or named else guess
         labels = {"domain": named} if named else {}
         batch = batches.setdefault(key, Batch(file.path, kind.family, labels=labels, domain=guess))
         batch.entries += part.entries
         for task in part.tasks.values():
             batch.add_task(task)
+    sharing = Counter(number for number, *_ in batches)
     for (number, *_), batch in batches.items():
-        alone = sum(key[0] == number for key in batches) == 1
-        _read_header(batch, dict(file.headers[number]), alone)
+        _read_header(batch, dict(file.headers[number]), sharing[number] == 1)
     return list(batches.values())
 
 
