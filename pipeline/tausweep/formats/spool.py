@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from tausweep.errors import RunError
+from tausweep.formats.scrubbing import scrub_selection
 from tausweep.job.cells import Cell, TrialKey
 from tausweep.store.records import EpisodeRecord, FailureRecord, Row
 from tausweep.store.run import reader_of
@@ -16,10 +17,14 @@ from tausweep.store.selection import Selection
 
 
 class Spool:
-    """The rows that a selection picks, which can be read by cell, in order of trial and task."""
+    """The rows that a selection picks, which can be read by cell, in order of trial and task.
+
+    They hold no credential, even if an earlier release stored one.
+    """
 
     def __init__(self, selection: Selection, database: sqlite3.Connection) -> None:
         self.selection, self._database = selection, database
+        self._scrubber = scrub_selection(selection)
         self._cells = {cell: number for number, cell in enumerate(selection.cells)}
         database.execute("CREATE TABLE rows (kind, cell, trial, task_id, row)")
         database.execute("CREATE INDEX ordered ON rows (kind, cell, trial, task_id)")
@@ -28,7 +33,8 @@ class Spool:
             self._add("failures", pl.col("imported").is_not_null())
 
     def episodes(self, cell: Cell) -> Iterator[EpisodeRecord]:
-        return map(EpisodeRecord.from_row, self._rows("episodes", cell))
+        rows = self._rows("episodes", cell)
+        return (self._scrubber.attempt(EpisodeRecord.from_row(row)) for row in rows)
 
     def imported_failures(self, cell: Cell) -> Iterator[FailureRecord]:
         """Yield the ungraded attempts that came from a file, at trials that are still missing."""
@@ -36,7 +42,7 @@ class Spool:
         for row in self._rows("failures", cell):
             key = self._cells[cell], row["trial"], row["task_id"]
             if not self._database.execute(query, key).fetchone():
-                yield FailureRecord.from_row(row)
+                yield self._scrubber.attempt(FailureRecord.from_row(row))
 
     def _rows(self, kind: str, cell: Cell) -> Iterator[Row]:
         query = "SELECT row FROM rows WHERE kind = ? AND cell = ? ORDER BY trial, task_id"

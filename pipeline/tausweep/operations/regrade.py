@@ -14,6 +14,7 @@ from tausweep.episode.records import Check, EpisodeResult
 from tausweep.episode.symptoms import Examiner, stored_examiner, symptoms_among
 from tausweep.episode.verdicts import match_verdicts
 from tausweep.errors import InputError
+from tausweep.formats.scrubbing import scrub_selection
 from tausweep.job.cells import TrialKey
 from tausweep.job.schema import Model
 from tausweep.models.budget import Budget
@@ -121,6 +122,7 @@ class Regrader:
         budget_usd: float | None,
     ) -> None:
         self.selection, self.fresh, old = selection, fresh, selection.manifest
+        self.scrub = scrub_selection(selection).attempt
         self.judge = judge and workload_for("--judge", "judge", judge, old, [Path.cwd()])
         self.budget, standins = Budget(budget_usd or old.stored_job.budget_usd), set(old.standins)
         for endpoint in self.judge.gateway.endpoints if self.judge else ():
@@ -178,11 +180,12 @@ class Regrader:
         self.tasks |= {row[:3]: TaskRecord(*row) for row in made.tasks.collect().iter_rows()}
         done = set(map(TrialKey.of, made.episodes.select(TRIAL_KEY).collect().to_dicts()))
         if not reader_of(made).parts("failures"):
-            writer.add_records(f for cell in selection.cells for f in selection.failures(cell))
+            failures = (f for cell in selection.cells for f in selection.failures(cell))
+            writer.add_records(map(self.scrub, failures))
         for label, source in self.sources.items():
             cells = (cell for cell in selection.cells if cell.benchmark == label)
             due = (e for cell in cells for e in selection.episodes(cell) if e.key not in done)
-            while chunk := list(itertools.islice(due, CHUNK)):
+            while chunk := list(map(self.scrub, itertools.islice(due, CHUNK))):
                 self._write_chunk(chunk, source, writer)
 
     def _write_chunk(self, chunk: list[EpisodeRecord], source: str, writer: RunWriter) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tausweep.episode.transcript import Json, storable
 from tausweep.errors import InputError
+from tausweep.formats.scrubbing import Scrubber
 from tausweep.formats.tau2.decode import carried_task, read_attempt
 from tausweep.formats.tau2.encode import as_tau2_task
 from tausweep.formats.tau2.files import ResultFile
@@ -75,6 +76,7 @@ class FileMerger:
         self.sources: dict[str, Source] = {}
         self.prompts = PromptTable()
         batches = gather(paths, self.notes)
+        self.scrubber = Scrubber(batch.scrubber for batch in batches)
         if "agent" not in flags:
             batches = without_copies(batches, self.notes)
         self.headers = {b: self.prompts.add(json.dumps(b.header)) for b in batches if b.header}
@@ -185,10 +187,10 @@ class FileMerger:
         yield records
 
     def _record(self, raw: Json, batch: Batch, key: TrialKey) -> EpisodeRecord | FailureRecord:
-        simulation = read_simulation(raw)
-        if raw.get(OURS) and (own := read_own(simulation, raw, key, self.prompts.texts)):
-            return own
+        if raw.get(OURS) and (own := read_own(read_simulation(raw), raw, key, self.prompts.texts)):
+            return self.scrubber.attempt(own)
         raw.pop(OURS, None)
+        simulation = read_simulation(raw := self.scrubber.simulation(raw))
         task = carried_task(simulation, raw) or batch.tasks.get(key.task_id)
         record = read_attempt(simulation, raw, key, task, batch.settings)
         record.imported = {"header": self.headers.get(batch)} | record.imported

@@ -82,6 +82,7 @@ _HEADER, _TOOLS = TypeAdapter(InJson[Header]), TypeAdapter(InJson[list[Json]])
 
 def read_own_header(raw: object) -> OwnHeader:
     own = parse(_OWN, raw, OURS)
+    own.model_dump_json()  # raises if a text cannot be stored
     for task in own.tasks:
         parse(_ATTRIBUTES, json.loads(task.attributes), f"{OURS}: attributes")
         if task.definition and own.family == "tau2":

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tausweep.episode.records import CellSettings, ModelSettings
 from tausweep.episode.task import Task
 from tausweep.episode.transcript import Json, storable
+from tausweep.formats.scrubbing import CREDENTIAL_NAME, Scrubber
 from tausweep.formats.tau2.decode import carried_task, listed_task, reward_of, why_ungraded
 from tausweep.formats.tau2.files import NotResults, ResultFile
 from tausweep.formats.tau2.own import OURS, OwnHeader, read_own_header
@@ -31,7 +32,6 @@ _DOMAINS = ("airline", "retail", "telecom")
 _USERS = (None, "user_simulator", "dummy_user")
 # These arguments say how a model was reached, and not what it was asked.
 _TRANSPORT_ARGS = ("api_base", "base_url", "num_retries", "timeout", "seed", "custom_llm_provider")
-_SECRET = ("api_key", "authorization", "x-api-key", "api-key", "aws_secret_access_key")
 
 
 class Entry(NamedTuple):
@@ -68,6 +68,7 @@ class Batch:
     commit: str | None = None
     header: Json = field(default_factory=dict)
     ours: OwnHeader | None = None
+    scrubber: Scrubber = field(default_factory=Scrubber)  # knows the credentials of its header
 
     def add_task(self, task: Task) -> None:
         """Keep one version of a task, whatever the order in which its versions come."""
@@ -158,8 +159,8 @@ def _read_header(batch: Batch, raw: Json, alone: bool) -> None:
     """Fill in a batch from its header, whose plan holds only if no other batch shares it."""
     if (own := raw.pop(OURS, None)) is not None:
         batch.ours = read_own_header(own)
-    if raw.get("info"):
-        raw["info"] = _redact_keys(raw["info"])
+        batch.ours.prompts = batch.scrubber.prompts(batch.ours.prompts)
+    raw = batch.scrubber.header(raw)
     header, held = parse(HEADER, raw, "its header"), {entry.task_id for entry in batch.entries}
     for task, definition in zip(header.tasks, raw.get("tasks") or [], strict=True):
         if batch.family == "tau2" and (alone or task.id in held):
@@ -211,8 +212,8 @@ def _read_info(batch: Batch, info: Info) -> None:
 
 
 def _model(party: Party) -> ModelSettings:
-    params = {k: v for k, v in party.llm_args.items() if k not in (*_TRANSPORT_ARGS, *_SECRET)}
-    return ModelSettings(party.llm, None, params)
+    params = {k: v for k, v in party.llm_args.items() if k not in _TRANSPORT_ARGS}
+    return ModelSettings(party.llm, None, _without_credentials(params))
 
 
 def _effort(params: Json) -> str | None:
@@ -226,8 +227,10 @@ def _effort(params: Json) -> str | None:
     return None
 
 
-def _redact_keys(value: Any) -> Any:
-    """Redact API keys, which upstream writes into its results if they were passed as arguments."""
-    if not isinstance(value, dict):
-        return value
-    return {k: "[redacted]" if k.lower() in _SECRET else _redact_keys(v) for k, v in value.items()}
+def _without_credentials(value: Any) -> Any:
+    """Leave out credentials, since a model is the same whichever key it was called with."""
+    if isinstance(value, dict):
+        return {
+            k: _without_credentials(v) for k, v in value.items() if not CREDENTIAL_NAME.search(k)
+        }
+    return list(map(_without_credentials, value)) if isinstance(value, list) else value
