@@ -84,9 +84,16 @@ def test_an_export_conceals_what_an_earlier_import_stored():
 def test_an_export_and_a_regrade_conceal_the_settings_of_an_earlier_run(provider):
     agent = provider.model("agent", params={"extra_body": {"gate": "SECRETbody1"}})
     job = standin_job(tasks=1, agents={"a": agent}, max_steps=4)
-    with mock.patch("tausweep.models.endpoint.conceal", dict):
+    with (
+        mock.patch("tausweep.models.endpoint.conceal", dict),
+        mock.patch("tausweep.operations.prepare_run.conceal_job", dict),
+    ):
         sweep(job)
-    assert secrets_under("run/prompts.parquet") == {"SECRETbody1"}
+    assert (
+        secrets_under("run/prompts.parquet")
+        == secrets_under("run/manifest.json")
+        == {"SECRETbody1"}
+    )
     assert command("export", "run", "--format", "tau2", "-o", "out.json").returncode == 0
     assert command("regrade", "run", "-o", "again").returncode == 0
     assert secrets_under("out.json", "again") == set()

@@ -16,6 +16,7 @@ from tausweep.episode.verdicts import match_verdicts
 from tausweep.errors import InputError
 from tausweep.formats.scrubbing import scrub_selection
 from tausweep.job.cells import TrialKey
+from tausweep.job.credentials import conceal_job
 from tausweep.job.schema import Model
 from tausweep.models.budget import Budget
 from tausweep.models.gateway import CallState
@@ -145,7 +146,7 @@ class Regrader:
         self.manifest = Manifest(
             name=old.name,
             origin="regrade",
-            job=old.job | ({"budget_usd": budget_usd} if budget_usd else {}),
+            job=conceal_job(old.job) | ({"budget_usd": budget_usd} if budget_usd else {}),
             sources=described,
             standins=sorted(standins),
             left_out=old.left_out,
