@@ -12,12 +12,13 @@ import tausweep
 from tausweep.benchmarks.catalog import read_catalog
 from tausweep.benchmarks.working_directory import names_relative_paths
 from tausweep.job.load import validate_job
+from tausweep.operations.audit import audit_job
 from tests.support.shared import source
 from tests.support.sweeps import standin_job, sweep
 
 ORACLE = {"o": {"model": "standin/oracle"}}
 LOCKERS = '''
-import json
+import json, time
 from pathlib import Path
 
 from locker_helpers import OPEN
@@ -43,6 +44,22 @@ class Tools(ToolKitBase):
 def build(solo_mode=False, more=""):
     return Environment("lockers", POLICY + more, Tools(Lockers()))
 
+class Stamped(Tools):
+    def __init__(self):
+        self.log = []
+
+    @is_tool(ToolType.WRITE)
+    def open_locker(self, number: int) -> str:
+        """Open a locker."""
+        self.log.append((number, time.monotonic_ns()))
+        return OPEN
+
+    def get_db_hash(self):
+        return str([number for number, _ in self.log])
+
+def stamped():
+    return Environment("stamped", POLICY, Stamped())
+
 def tasks(*numbers):
     return [
         Task(id=str(n), user_scenario={"instructions": "Hi."}, evaluation_criteria={
@@ -63,7 +80,8 @@ def any_split(task_split_name=None):
 REGISTERED = """
 from functools import partial
 from tau2.agent.needs_a_missing_library import Agent
-from tau2.domains.storage.code import any_split, build, by_split, from_file
+from tau2.domains.storage.code import any_split, build, by_split, from_file, stamped
+registry.register_domain(stamped, "stamped")
 registry.register_agent(Agent, "theirs")
 registry.register_domain(build, "lockers")
 registry.register_tasks(by_split, "lockers")
@@ -127,6 +145,13 @@ def test_domains_and_tasks_are_found_as_the_registry_names_them(fork):
     ]:
         with pytest.raises(tausweep.InputError, match=said):
             listed(fork, b=entry)
+
+
+@pytest.mark.slow
+def test_a_domain_with_its_own_hash_is_graded_by_it(fork):
+    entry = {"source": fork, "domains": "stamped", "split": "lockers"}
+    [found] = audit_job(validate_job(standin_job(benchmarks={"b": entry})))
+    assert (found.tasks, found.do_nothing, found.oracle) == (2, 0, 1)
 
 
 WATCHER = """

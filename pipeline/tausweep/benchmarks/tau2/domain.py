@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from tausweep.benchmarks.own.fields import BadField, typed_by_looks
 from tausweep.benchmarks.protocol import OWN_SPLIT, HostedDomain, Services
 from tausweep.benchmarks.provenance import hash_files
@@ -105,8 +107,11 @@ class Tau2Domain(HostedDomain):
 
     def database_text(self, task: Task) -> str:
         toolkits = self.worlds.start(task, solo=False).toolkits().values()
-        databases = (kit.db for kit in toolkits if kit.db is not None)
-        return " ".join(db.model_dump_json(warnings=False) for db in databases)
+        databases = (db for kit in toolkits if (db := getattr(kit, "db", None)) is not None)
+        return " ".join(
+            db.model_dump_json(warnings=False) if isinstance(db, BaseModel) else str(db)
+            for db in databases
+        )
 
     def policy(self, task: Any, solo: bool) -> str:
         return str(self.worlds.template(solo).get_policy())

@@ -74,7 +74,7 @@ class Tau2Environment(Environment):
         if criteria is None or (criteria.actions is None and criteria.env_assertions is None):
             return []
         world = self.graded_world()
-        checks = [check_database(*_contents(self.reference(), world))]
+        checks = [self.compare_databases(self.reference(), world)]
         with world.active() as environment:
             for assertion in copy.deepcopy(criteria.env_assertions or []):
                 detail = json.dumps(assertion.arguments, default=str)
@@ -84,6 +84,12 @@ class Tau2Environment(Environment):
                     passed, detail = False, f"{detail} raised {error!a}"
                 checks.append(Check("assertion", assertion.func_name, passed, detail))
         return checks
+
+    def compare_databases(self, expected: World, actual: World) -> Check:
+        """Compare two end states, by the domain's own hashes if it defines them."""
+        if not self.worlds.hashes_its_own_way:
+            return check_database(*_contents(expected, actual))
+        return check_database(expected.hashes(), actual.hashes())
 
     def graded_world(self) -> World:
         """Return the world whose state is graded.

@@ -43,10 +43,15 @@ class World:
         kits = {"": self.environment.tools, "user.": self.environment.user_tools}
         return {prefix: kit for prefix, kit in kits.items() if kit is not None}
 
+    def hashes(self) -> dict[str, Any]:
+        """Return the hashes by which upstream compares the two databases."""
+        with self.active() as environment:
+            return {"hash": environment.get_db_hash(), "user.hash": environment.get_user_db_hash()}
+
     @contextlib.contextmanager
     def active(self, reading: bool = False) -> Iterator[Any]:
         """Yield the environment for a call, with repeatable ids. `reading` skips copying."""
-        fields = getattr(self.environment.tools.db, "__dict__", {})
+        fields = getattr(getattr(self.environment.tools, "db", None), "__dict__", {})
         views = [table for table in fields.values() if reading and type(table) is Table]
         for table in views:
             table.reading = True
@@ -102,6 +107,15 @@ class WorldFactory:
         kits = reversed(World(self.template(False)).toolkits().values())
         return {name: kit.tool_type(name).value for kit in kits for name in kit.tools}
 
+    @functools.cached_property
+    def hashes_its_own_way(self) -> bool:
+        """Whether a fork's domain decides when two states are equal, as to ignore timestamps."""
+        world = World(self.template(False))
+        kits = world.toolkits().values()
+        methods = [world.environment.get_db_hash, world.environment.get_user_db_hash]
+        methods += (kit.get_db_hash for kit in kits)
+        return any(not method.__module__.startswith("tau2.environment.") for method in methods)
+
     def parse(self, task: Task) -> Any:
         if task not in self._parsed:
             self._parsed[task] = upstream("data_model.tasks").Task.model_validate(task.definition)
@@ -134,7 +148,7 @@ class WorldFactory:
     def _copier(self, solo: bool, overlay: bool) -> Callable[[], Any]:
         """Return a function that copies the template, with a copy-on-write database if asked."""
         template = self.template(solo)
-        database = template.tools.db
+        database: Any = getattr(template.tools, "db", None)
         kept = {id(part): part for part in self.shared(template)}
         if overlay:
             kept[id(database)] = database
