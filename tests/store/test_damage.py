@@ -12,6 +12,7 @@ import pytest
 import tausweep
 from tausweep.analysis.status import status_of
 from tausweep.errors import RunError
+from tausweep.store.parts import new_stem, scan_parts, stem_of
 from tausweep.store.schema import TRIAL_KEY
 from tausweep.store.writer import RunWriter
 from tests.support.sweeps import command, outcomes, standin_job, sweep, write_job
@@ -21,10 +22,14 @@ TRIALS = 6
 STORED = Path(__file__).parent / "resumable"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def made(tmp_path_factory):
-    """A run with three parts in each table, and two other runs: an earlier and a later one."""
-    folder = tmp_path_factory.mktemp("made")
+    """A run with three parts in each table, and two other runs: an earlier and a later one.
+
+    They are made once. A fixture of wider scope would start a process to read each one's source.
+    """
+    if (folder := tmp_path_factory.getbasetemp() / "undamaged").exists():
+        return folder
     sweep(JOB | {"seed": 1}, folder / "earlier")
     for trials in (1, 2, 3):
         sweep(JOB | {"trials": trials}, folder / "run")
@@ -258,6 +263,25 @@ def test_the_ledger_of_an_older_run_is_found_again(name, caplog):
     with RunWriter(Path("run")) as writer:
         writer.recover()
     assert sorted(pl.read_parquet("run/spend/*.parquet").rows(), key=str) == expected
+
+
+def test_a_part_that_an_older_release_wrote_for_another_run_is_left_out(run, caplog):
+    expected = ledger(run)
+    for time in (new_stem(), "1000000000000-abcdef"):
+        theirs = part("spend", folder=STORED / "format-1")
+        shutil.copy(theirs, Path("run/spend", theirs.name.replace(stem_of(theirs), time)))
+    assert (ledger(run), caplog.text.count("is another run's")) == (expected, 2)
+
+
+def test_a_part_that_is_overwritten_after_it_was_checked_is_a_message(run, monkeypatch):
+    def scan_and_overwrite(files, schema):
+        scan = scan_parts(files, schema)
+        Path(files[0]).write_bytes(bytes(5000))
+        return scan
+
+    monkeypatch.setattr("tausweep.store.parts.scan_parts", scan_and_overwrite)
+    done = command("status", "run")
+    assert (done.returncode, "changed while it was read" in done.stderr) == (3, True)
 
 
 def during_the_run(provider, act):

@@ -104,9 +104,12 @@ def _run_command() -> None:
     except (InputError, RunError, OSError) as error:  # such as a store that cannot be reached
         print(f"error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else INCOMPLETE)
-    except Exception:
+    except Exception as error:
         if interrupted():  # a library that is interrupted, as in its import, may raise anything
             raise KeyboardInterrupt from None
+        if type(error).__name__ == "ComputeError" and str(error).startswith("parquet"):  # of Polars
+            print(f"error: a file changed while it was read ({error}). Try again.", file=sys.stderr)
+            sys.exit(INCOMPLETE)
         print(
             "error: tausweep itself failed, which is no fault of your input. What was stored is "
             f"intact. Please report the traceback in {_save_traceback()}",

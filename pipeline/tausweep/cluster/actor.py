@@ -14,9 +14,7 @@ import ray
 class Worker:
     """Wraps a WorkerLoop. Batches cross as bytes, since Ray's own pickler is slow on them."""
 
-    async def start(
-        self, bundle: tuple[str, dict[str, bytes]], plan: bytes, source: str, home: str | None
-    ) -> int:
+    async def start(self, bundle: tuple[str, dict[str, bytes]], plan: bytes, source: str) -> int:
         """Load a source, and return how many units this worker can run at once."""
         context = ray.get_runtime_context()
         root = Path(context.get_temp_dir(), context.get_session_name(), "tausweep", bundle[0])
@@ -26,7 +24,7 @@ class Worker:
 
         workload = pickle.loads(plan)
         # This process is ours alone, so nothing has to be put back.
-        os.environ.update(workload.variables() | ({"HOME": home} if home else {}))
+        os.environ.update(workload.variables())
         self.loop = WorkerLoop(workload)
         capacity = await self.loop.start(source, root.resolve())
         # The databases never become garbage, and the collector would keep walking them.

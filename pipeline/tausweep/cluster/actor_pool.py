@@ -30,15 +30,15 @@ class ActorPool:
             raise RunError("this machine's node has left the cluster")
         return {name: math.ceil(node["Resources"].get("CPU", 0)) for name, node in nodes.items()}
 
-    def share(self, bundles: Mapping[str, object], plan: bytes, home: str | None) -> None:
+    def share(self, bundles: Mapping[str, object], plan: bytes) -> None:
         """Store what the workers start with: the files of each source, and the plan."""
         self._bundles = {source: ray.put(bundle) for source, bundle in bundles.items()}
-        self._plan, self._home = ray.put(plan), home
+        self._plan = ray.put(plan)
 
     def start(self, number: int, node: str, source: str) -> None:
         there = NodeAffinitySchedulingStrategy(node, soft=False)
         handle = self._actor_class.options(scheduling_strategy=there).remote()
-        started = handle.start.remote(self._bundles[source], self._plan, source, self._home)
+        started = handle.start.remote(self._bundles[source], self._plan, source)
         self._handles[number], self._awaited[number] = handle, started
 
     def kill(self, number: int) -> None:

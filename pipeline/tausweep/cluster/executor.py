@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import math
-import os
 import pickle
 import time
 from collections import Counter
@@ -58,7 +57,7 @@ class RayExecutor(Executor):
         remote = cluster or len(pool.nodes()) > 1
         bundles = {source: worker_bundle(plan, source, remote) for source in sources}
         without_files = replace(plan, bundles=dict.fromkeys(plan.bundles, FileBundle({})))
-        pool.share(bundles, pickle.dumps(without_files), None if remote else os.environ.get("HOME"))
+        pool.share(bundles, pickle.dumps(without_files))
 
     def exchange(self, timeout: float) -> Iterator[tuple[WorkerHandle, WorkerUpdate | str]]:
         if time.monotonic() - self._looked_at > LOOK_EVERY:

@@ -43,6 +43,7 @@ class Part:
     path: StoragePath
     name: str  # what it was written as, without the checksum; empty if that is unknown
     run_id: str | None
+    is_marked: bool  # whether its footer names it
     rows: int
     schema: pa.Schema = field(compare=False)
 
@@ -60,6 +61,8 @@ class Part:
     def belongs_to(self, manifest: Manifest) -> bool:
         if self.run_id:
             return self.run_id == manifest.run_id
+        if not self.is_marked and self.name > (manifest.contents.marked_since or self.name):
+            return False
         timed = _TIMED.match(self.name)
         if not timed or manifest.origin != "run":  # a re-grade of format 1 forgets when it began
             return True
@@ -79,6 +82,7 @@ class Inventory:
 
     def __init__(self) -> None:
         self._examine_remote = functools.cache(_examine_remote)
+        self._examine_local = functools.cache(_examine_local)
 
     def examine(self, path: StoragePath) -> Part | None:
         """Return a file as a part, or None if it is damaged. One that has gone raises OSError."""
@@ -87,7 +91,7 @@ class Inventory:
         if path.is_dir() or (path.is_symlink() and not path.exists()):
             return None
         seen = path.stat()
-        return _examine_local(path, (seen.st_ino, seen.st_size, seen.st_ctime_ns))
+        return self._examine_local(path, (seen.st_ino, seen.st_size, seen.st_ctime_ns))
 
     def list(self, folder: StoragePath, table: str, owner: Manifest | None) -> Listing:
         """Sort out the files of a table's folder. Without an `owner`, any run's parts count."""
@@ -125,7 +129,7 @@ def examine_bytes(path: StoragePath, data: bytes) -> Part | None:
     return None
 
 
-@functools.lru_cache(maxsize=1 << 15)
+@functools.lru_cache(maxsize=1 << 14)  # a command opens one run several times
 def _examine_local(path: Path, version: tuple[int, ...]) -> Part | None:
     return examine_bytes(path, path.read_bytes())
 
@@ -145,4 +149,6 @@ def _part(path: StoragePath, file: pq.ParquetFile) -> Part:
     footer, timed = file.metadata.metadata or {}, _TIMED.search(path.name)
     name = footer.get(parts.NAME_KEY, b"").decode() or (timed[0] if timed else "")
     run_id = footer.get(parts.RUN_KEY, b"").decode() or None
-    return Part(path, name, run_id, file.metadata.num_rows, file.schema_arrow)
+    return Part(
+        path, name, run_id, parts.NAME_KEY in footer, file.metadata.num_rows, file.schema_arrow
+    )

@@ -69,6 +69,7 @@ class StoredJob(BaseModel):
 class Contents(BaseModel):
     """What the other files must agree with. Format 1 did not record it."""
 
+    marked_since: str | None = Field(None, description="Later parts name their run in a footer.")
     planned_trials: int | None = Field(None, description="The trials in plan.parquet.")
     paid_calls: int | None = Field(None, description="The calls that were written to the ledger.")
     paid_usd: float = Field(0.0, description="What those of them that have a price cost.")

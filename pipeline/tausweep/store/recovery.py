@@ -20,11 +20,15 @@ class Recovery:
         self._folder, self._contents = reader.path, reader.manifest.contents
 
     def run(self) -> None:
-        """Take every step, and bring the manifest's count of paid calls up to date in memory."""
+        """Take every step, and bring the manifest's `contents` up to date in memory."""
         self._set_aside_strays()
         self._drop_repeated_trials()
         self._empty_journal()
         self._rebuild_ledger()
+        if not self._contents.marked_since:  # another machine's clock may have been ahead
+            stored = (part for table in PARTED for part in self._reader.listed(table))
+            names = (part.name for part in stored if not part.is_marked)
+            self._contents.marked_since = max([parts.new_stem(), *names])
 
     def _set_aside_strays(self) -> None:
         reader = self._reader
