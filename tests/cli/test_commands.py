@@ -162,7 +162,7 @@ def test_address_runs_on_an_existing_ray(ray):
 
 
 @pytest.mark.slow
-def test_an_address_with_no_cluster_is_tried_once():
+def test_an_address_with_no_cluster_is_one_message():
     address = f"127.0.0.1:{free_port()}"
     variables = {
         "RAY_AUTH_MODE": "token",
@@ -171,7 +171,7 @@ def test_an_address_with_no_cluster_is_tried_once():
         "RAY_py_gcs_connect_timeout_s": "1",
     }
     done = cli("run", write_job(standin_job()), "--address", address, env=os.environ | variables)
-    assert (done.returncode, done.stderr.count("Failed to get cluster ID")) == (3, 1)
+    assert (done.returncode, len(done.stderr.splitlines())) == (3, 1)
     assert f"{address}. Check the address" in done.stderr
 
 

@@ -40,7 +40,7 @@ class Ledger:
         self.rebuilt = [part for part in listed if part.stem == REBUILT]
         self.parts = [part for part in listed if part.stem != REBUILT]
         self._stems = {part.stem for part in self.parts}
-        self._journaled = [rows for stem, rows in journal if stem not in self._stems]
+        self.journaled = [rows for stem, rows in journal if stem not in self._stems]
         held, counted = sum(part.rows for part in self.parts), reader.manifest.contents.paid_calls
         whole = counted is not None and (held == counted if thorough else held >= counted)
         self.found = _rows(None) if whole and not self.rebuilt else self._search()
@@ -51,7 +51,7 @@ class Ledger:
 
     def table(self) -> pl.LazyFrame:
         stored = self._reader.scan("spend", [part.path for part in self.parts])
-        return pl.concat([stored, *(rows.lazy() for rows in (self.found, *self._journaled))])
+        return pl.concat([stored, *(rows.lazy() for rows in (self.found, *self.journaled))])
 
     def shortfall(self) -> str | None:
         """Say what the ledger lacks for good, if it lacks anything."""
@@ -74,7 +74,7 @@ class Ledger:
     def _search(self) -> pl.DataFrame:
         """Return the calls that this run paid for, and that no ordinary part or journal holds."""
         known = [_identities(_rows(part)) for part in self.parts]
-        held = np.sort(np.concatenate([*known, *map(_identities, [_rows(None), *self._journaled])]))
+        held = np.sort(np.concatenate([*known, *map(_identities, [_rows(None), *self.journaled])]))
         found = [_rows(None)]
         for rows in self._records_of_calls():
             wanted = _identities(rows)

@@ -42,7 +42,7 @@ class RunReader:
         self.path = path
         self.manifest = manifest or read_manifest(path)
         self.inventory = Inventory()
-        self._warn_once = functools.cache(parts.log.warning)
+        self.warn_once = functools.cache(parts.log.warning)
         self._without_repeats: list[Part] = []  # the episodes' parts, when they were last checked
         self._ledger: tuple[list[Part], Ledger] | None = None  # with the parts that it was made of
 
@@ -54,17 +54,22 @@ class RunReader:
 
     def ledger(self) -> Ledger:
         """Return the paid calls, with a warning if the ledger's parts have lost any."""
-        listed = [part for name in FOLDERS for part in self.listed(name)]
-        if not self._ledger or self._ledger[0] != listed:
+        listed = [part for table in PARTED for part in self.listed(table)]
+        if (
+            not self._ledger
+            or self._ledger[0] != listed
+            or self._ledger[1].journaled
+            or self.listed("journal")
+        ):
             self._ledger = listed, Ledger(self)
         ledger = self._ledger[1]
         if ledger.newly_found:
-            self._warn_once(
+            self.warn_once(
                 f"The ledger of {self.path} has lost {ledger.newly_found:,} paid calls, which are "
                 "counted from the run's other files. Run the job again to rebuild it."
             )
         if shortfall := ledger.shortfall():
-            self._warn_once(f"{self.path}: {shortfall}")
+            self.warn_once(f"{self.path}: {shortfall}")
         return ledger
 
     def prompts(self) -> dict[str, str]:
@@ -100,7 +105,7 @@ class RunReader:
         listing = self.inventory.list(self.path / folder, FOLDERS[folder], self.manifest)
         for path, problem in listing.rejected.items():
             redo = " Run the job again to redo it." if problem == DAMAGED else ""
-            self._warn_once(f"{path} {problem}, and is left out.{redo}")
+            self.warn_once(f"{path} {problem}, and is left out.{redo}")
         return listing.parts
 
     def repeated_trials(self) -> tuple[Part, NDArray[np.bool_]] | None:
@@ -145,8 +150,9 @@ class RunReader:
         yield pl.DataFrame(pa.concat_tables(held))
 
     def check_manifest(self) -> None:
-        """Raise InputError if the plan, the tasks and the prompts all name another run."""
-        if all(self.problem_of(table) == FOREIGN for table in ("plan", "tasks", "prompts")):
+        """Raise InputError if it is the manifest, and not the other files, that is foreign."""
+        problems = list(map(self.problem_of, ("plan", "tasks", "prompts")))
+        if problems.count(FOREIGN) > 1 and not self.listed("episodes"):
             raise InputError(f"{self.path / FILE}: is another run's. Restore it from a copy.")
 
     def problem_of(self, table: str) -> str | None:

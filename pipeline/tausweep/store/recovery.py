@@ -81,7 +81,7 @@ class Recovery:
             for part in ledger.rebuilt:
                 parts.remove(part.path)
         if shortfall := ledger.shortfall():
-            parts.log.warning("%s", shortfall)
+            self._reader.warn_once(f"{self._folder}: {shortfall}")
         else:
             contents.paid_calls = ledger.calls
             contents.paid_usd = ledger.table().select(pl.sum("cost_usd")).collect().item()

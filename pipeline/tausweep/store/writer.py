@@ -53,6 +53,7 @@ class RunWriter:
         self._rows: defaultdict[str, list[pa.RecordBatch]] = defaultdict(list)
         self._have_rows: set[str] = set()  # the tables whose placeholder this writer has removed
         self._manifest: manifest.Manifest | None = None  # as it was last read or saved
+        self._kept_reader: RunReader | None = None
         self._replaced: dict[str, pa.Table] = {}
         self._bytes = self._journaled = 0
         self._stem = parts.new_stem()
@@ -213,8 +214,9 @@ class RunWriter:
         self.replace("review", merged.to_arrow())
 
     def _reader(self) -> RunReader:
-        reader = RunReader(self.folder, self._manifest)
-        self._manifest = reader.manifest
+        """Return the one reader of this writer, so that it examines each part only once."""
+        self._kept_reader = reader = self._kept_reader or RunReader(self.folder, self._manifest)
+        self._manifest = reader.manifest = self._manifest or reader.manifest
         return reader
 
     def _read_manifest(self) -> manifest.Manifest | None:
