@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import re
+import zlib
 from pathlib import Path
 
 import polars as pl
@@ -82,10 +83,10 @@ def test_how_episodes_are_sliced_changes_nothing(size, monkeypatch):
     assert_frame_equal(tausweep.failure_causes(runs, "user"), whole[1])
 
 
-def test_a_report_reads_no_transcript():
+def test_a_report_decodes_no_transcript():
     synthetic("run", **TWO)
     before = command("report", "run", "--json").stdout
-    for part in Path("run/episodes").iterdir():
+    for part in sorted(Path("run/episodes").iterdir()):
         data, metadata = bytearray(part.read_bytes()), pq.read_metadata(part).to_dict()
         for column in (c for group in metadata["row_groups"] for c in group["columns"]):
             if column["path_in_schema"].startswith("messages") and metadata["num_rows"]:
@@ -93,7 +94,10 @@ def test_a_report_reads_no_transcript():
                 data[start : start + column["total_compressed_size"]] = bytes(
                     column["total_compressed_size"]
                 )
-        part.write_bytes(data)
+        part.unlink()  # with a checksum that holds, only a reader of transcripts can tell
+        part.with_name(f"{part.name.partition('.')[0]}.{zlib.crc32(data):08x}.parquet").write_bytes(
+            data
+        )
     with pytest.raises(pl.exceptions.PolarsError):
         tausweep.load("run").messages.collect()
     assert rounded(command("report", "run", "--json").stdout) == rounded(before)
