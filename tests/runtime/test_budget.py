@@ -5,6 +5,7 @@ import json
 import random
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -49,15 +50,10 @@ class Conversation(Work):
         return AttemptRecord(key=self.key).failed(fault.reason, fault.blame, fault.detail)
 
 
-@pytest.fixture
-def scripted(monkeypatch):
-    async def send(self, request):
-        tokens, seconds = json.loads(request.body["messages"][0]["content"])
-        await asyncio.sleep(seconds)
-        return Reply({"content": "Yes."}, Usage(tokens, 0, 0, 0, 0))
-
-    monkeypatch.setattr(StandinWire, "send", send)
-    monkeypatch.setattr("tausweep.runtime.worker.LINGER", 0.004)
+async def answer_as_scripted(self, request):
+    tokens, seconds = json.loads(request.body["messages"][0]["content"])
+    await asyncio.sleep(seconds)
+    return Reply({"content": "Yes."}, Usage(tokens, 0, 0, 0, 0))
 
 
 def conversation(number, group, price, script):
@@ -65,6 +61,8 @@ def conversation(number, group, price, script):
     return Conversation(group, key, script, price * sum(tokens for tokens, _ in script) / 1e6)
 
 
+@mock.patch.object(StandinWire, "send", answer_as_scripted)
+@mock.patch("tausweep.runtime.worker.LINGER", 0.004)
 def schedule(work, prices, dollars):
     """Return what the ledger holds afterwards, and the scheduler."""
     tariffs = [tariff_of(Price(input=price, output=price)) for price in prices]
@@ -96,7 +94,7 @@ def drawn_mix(seed, spread):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_spend_stays_within_the_budget_plus_one_episode_whatever_the_mix(scripted, seed):
+def test_spend_stays_within_the_budget_plus_one_episode_whatever_the_mix(seed):
     work, prices, dollars = drawn_mix(seed, spread=(0.2, 0.6, 1.2)[seed % 3])
     spent, done = schedule(work, prices, dollars)
     dearest = max(unit.cost for unit in work if unit.started)
@@ -106,7 +104,7 @@ def test_spend_stays_within_the_budget_plus_one_episode_whatever_the_mix(scripte
         assert spent == pytest.approx(sum(unit.cost for unit in work if unit.ended))
 
 
-def test_episodes_that_turn_out_a_hundred_times_longer_stop_and_resume_unpaid(scripted):
+def test_episodes_that_turn_out_a_hundred_times_longer_stop_and_resume_unpaid():
     work = [conversation(n, 0, 1, [(1000, 0)] * (1 if n < 20 else 100)) for n in range(60)]
     spent, done = schedule(work, [1], 0.5)
     assert 0.45 <= spent <= 0.5 + 0.1
