@@ -25,8 +25,8 @@ _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listens on loopback only
     "RAY_worker_niceness": "0",  # at Ray's low priority, any busy program bunches paced calls
     "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
+    "RAY_process_group_cleanup_enabled": "0",  # workers stay in the group that is killed at the end
     "RAY_raylet_death_check_interval_milliseconds": "100",  # how long a worker outlives it
-    "RAY_gcs_server_port_wait_time_s": str(PATIENCE),
     "RAY_worker_register_timeout_seconds": str(PATIENCE),
     "RAY_health_check_timeout_ms": str(1000 * PATIENCE),
 }
