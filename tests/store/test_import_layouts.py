@@ -197,7 +197,8 @@ def test_other_spellings_give_the_same_episode():
     asking["content"] = [{"type": "text", "text": "Cancel "}, {"type": "text", "text": "it."}]
     calling["tool_calls"] = original_file()[0]["traj"][2]["tool_calls"]
     first["messages"][2] = {"role": "tool", "tool_messages": [result]}
-    first["messages"].insert(0, {"role": "system", "content": "Be kind."})
+    first["messages"].insert(0, {"role": "developer", "content": "Be kind."})
+    first["reward_info"]["nl_assertions"].append({"nl_assertion": "Not judged.", "met": None})
     first["termination_reason"] = "TerminationReason.USER_STOP"
     first["reward_info"]["reward_breakdown"] = {"RewardType.DB": 0}
     del file["simulations"][1]["termination_reason"]

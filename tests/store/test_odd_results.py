@@ -62,6 +62,7 @@ def test_a_measurement_that_makes_no_sense_is_unknown(odd):
     row = run.episodes.filter(task_id="0").collect().row(0, named=True)
     found = [row[name] for name in ("seed", "duration_s", "cost_usd", "started_at")]
     assert [*found, row["calls"][0]["cost_usd"], row["calls"][0]["input_tokens"]] == [None] * 6
+    assert "odd.json: the agent_cost of 1 simulations is unreadable." in status_of(run).notes
 
 
 def test_half_an_emoji_is_replaced_in_the_tables_and_kept_in_an_export():

@@ -11,7 +11,7 @@ from tausweep.episode.symptoms import stored_examiner
 from tausweep.episode.task import STOP, Rules, Task
 from tausweep.episode.transcript import Json, Message
 from tausweep.episode.writes import check_writes, named_like_a_write
-from tausweep.formats.tau2.shapes import ListedTask, OriginalRecord, RewardInfo, Simulation
+from tausweep.formats.tau2.shapes import ListedTask, OriginalRecord, RewardInfo, Simulation, role_of
 from tausweep.formats.tau2.transcripts import read_transcript
 from tausweep.job.cells import TrialKey
 from tausweep.store.records import AttemptRecord, Costs, EpisodeRecord, FailureRecord
@@ -87,14 +87,14 @@ def read_attempt(
 def _without_contents(raw: Json, listed: str, messages: list[Message]) -> Json:
     """Return a simulation without the contents that the `messages` column holds as they are."""
     entries = raw.get(listed) or []
-    spoken = [entry for entry in entries if entry["role"] != "system"]
+    spoken = [entry for entry in entries if role_of(entry["role"]) != "system"]
     if len(spoken) != len(messages) or not entries:
         return raw
     stored = iter(messages)
     rest = [dict(entry) for entry in entries]
     for entry in rest:
         content = entry.get("content")
-        if entry["role"] == "system":
+        if role_of(entry["role"]) == "system":
             in_column = listed == "traj" and entry is rest[0]  # it is stored as the policy
         else:
             in_column = next(stored).content == content
@@ -144,14 +144,18 @@ def _costs(simulation: Simulation, messages: list[Message]) -> Costs:
 
 
 def _checks(graded: RewardInfo) -> list[Check]:
-    found = [] if graded.db_match is None else [Check("database", "database", graded.db_match)]
-    found += [Check("assertion", c.name, c.met, c.arguments) for c in graded.env_assertions]
-    found += [Check("action", c.name, c.met, c.arguments) for c in graded.action_checks]
-    found += [Check("communicate", c.subject, c.met) for c in graded.communicate_checks]
-    found += [Check("judge", c.subject, c.met, c.justification) for c in graded.nl_assertions]
+    found: list[tuple[str, str, bool | None, str | None]] = [
+        ("database", "database", graded.db_match, None),
+        *(("assertion", c.name, c.met, c.arguments) for c in graded.env_assertions),
+        *(("action", c.name, c.met, c.arguments) for c in graded.action_checks),
+        *(("communicate", c.subject, c.met, None) for c in graded.communicate_checks),
+        *(("judge", c.subject, c.met, c.justification) for c in graded.nl_assertions),
+    ]
     # Upstream leaves `reward_basis` at its default in some files, and never the breakdown.
     basis = {tau2.CHECK_KINDS.get(name) for name in graded.reward_breakdown or graded.reward_basis}
-    return [replace(check, counted=check.kind in basis) for check in found]
+    return [
+        Check(k, name, met, why, [], k in basis) for k, name, met, why in found if met is not None
+    ]
 
 
 def _original_checks(record: OriginalRecord) -> list[Check]:

@@ -10,6 +10,7 @@ from tausweep.benchmarks.tau2.tasks import CHECK_KINDS
 from tausweep.episode.records import Check, EpisodeResult
 from tausweep.episode.transcript import Json
 from tausweep.formats.tau2.own import OURS
+from tausweep.formats.tau2.shapes import role_of
 from tausweep.store.records import AttemptRecord, EpisodeRecord
 from tausweep.store.schema import TRIAL_KEY
 
@@ -61,7 +62,7 @@ def _restore_simulation(attempt: AttemptRecord) -> Json:
     entries = kept.get("messages") or []
     # An earlier release stored a system prompt among the messages.
     whole = len(entries) == len(attempt.messages)
-    places = [n for n, entry in enumerate(entries) if whole or entry["role"] != "system"]
+    places = [n for n, entry in enumerate(entries) if whole or role_of(entry["role"]) != "system"]
     if entries and len(places) == len(attempt.messages):
         kept["messages"] = entries = list(entries)
         for place, stored in zip(places, attempt.messages, strict=True):

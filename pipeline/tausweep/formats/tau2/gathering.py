@@ -1,7 +1,7 @@
 """Surveys all the files and folders that an import is given, and sorts what they hold."""
 
 import contextlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -37,8 +37,12 @@ def gather(paths: Sequence[Path], notes: list[str]) -> list[Batch]:
             raise InputError(f"{error.filename}: cannot be read ({error.strerror}).") from None
         for file in map(ResultFile, files):
             found = []
-            with file_errors(file.path), contextlib.suppress(*[NotResults] if is_folder else []):
-                found = survey(file)
+            with file_errors(file.path):
+                try:
+                    found = survey(file)
+                except NotResults:
+                    if not is_folder:
+                        raise
             (singles[file.path.parent] if file.is_one_simulation else batches).extend(found)
             if not found:
                 skipped.append(file.path)
@@ -49,6 +53,9 @@ def gather(paths: Sequence[Path], notes: list[str]) -> list[Batch]:
             notes.append(f"{skipped[0]}: holds no simulations{more}.")
     if not (batches := batches + _join_singles(singles)):
         raise InputError(f"{paths[0]}: holds no simulations. Check the path.")
+    for batch in batches:
+        for name, count in Counter(n for e in batch.entries for n in e.unreadable).items():
+            notes.append(f"{batch.path}: the {name} of {count:,} simulations is unreadable.")
     return sorted(batches, key=order_of)
 
 

@@ -48,6 +48,12 @@ def _content(value: Any) -> str:
     return _json_text(value)
 
 
+def role_of(value: Any) -> str:
+    """Return upstream's name for a role, where OpenAI has another."""
+    name = str(value).strip().lower()
+    return {"developer": "system", "function": "tool"}.get(name, name)
+
+
 def _or_none(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     try:
         return validate(value)
@@ -116,7 +122,7 @@ class Call(Shape):
     """A tool call, in upstream's form or OpenAI's."""
 
     id: Text = ""
-    name: Text = _at("name", "function.name", default=...)
+    name: Text = _at("name", "function.name", default="")
     arguments: JsonText = _at("arguments", "function.arguments", default="{}")
 
 
@@ -130,7 +136,7 @@ class Usage(Shape):
 class Turn(Shape):
     """A message of either format. `raw_data` is a provider's whole reply, or its first choice."""
 
-    role: Literal["assistant", "user", "tool", "system"]
+    role: Annotated[Literal["assistant", "user", "tool", "system"], BeforeValidator(role_of)]
     content: Annotated[str, BeforeValidator(_content)] | None = None
     tool_calls: Listed[Call] = Field(default_factory=list)
     tool_messages: Listed["Turn"] = Field(default_factory=list)  # the results of several calls
@@ -157,14 +163,14 @@ class CallCheck(Shape):
 
     name: Text = _at("action.name", "env_assertion.func_name", default="")
     arguments: JsonText = _at("action.arguments", "env_assertion.arguments", default="{}")
-    met: bool = _at("action_match", "met", default=...)
+    met: bool | None = _at("action_match", "met")
 
 
 class TextCheck(Shape):
     """The check of a fact to tell, or the judge's verdict on an assertion."""
 
     subject: Text = _at("nl_assertion", "info", default="")
-    met: bool
+    met: bool | None = None
     justification: Loose[Text] = None
 
 

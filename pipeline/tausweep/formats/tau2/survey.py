@@ -29,6 +29,7 @@ from tausweep.job.modes import NO_USER, has_user
 from tausweep.store.records import digest
 
 _DOMAINS = ("airline", "retail", "telecom")
+_MEASUREMENTS = ("start_time", "duration", "agent_cost", "user_cost")
 _USERS = (None, "user_simulator", "dummy_user")
 # These arguments say how a model was reached, and not what it was asked.
 _TRANSPORT_ARGS = ("api_base", "base_url", "num_retries", "timeout", "seed", "custom_llm_provider")
@@ -49,6 +50,7 @@ class Entry(NamedTuple):
     has_id: bool
     has_user: bool | None  # None if it has no messages
     size: int  # characters
+    unreadable: tuple[str, ...]  # the measurements that it gives, and that make no sense
 
 
 @dataclass(eq=False)
@@ -146,6 +148,7 @@ def _entry(simulation: Simulation, raw: Json, path: Path, place: int) -> Entry:
         has_id=bool(simulation.id),
         has_user=any(turn.role == "user" for turn in turns) if turns else None,
         size=size,
+        unreadable=tuple(n for n in _MEASUREMENTS if raw.get(n) and getattr(simulation, n) is None),
     )
 
 
