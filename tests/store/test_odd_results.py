@@ -109,6 +109,12 @@ def test_what_an_export_added_gives_way_to_a_later_edit(own_file):
     alone = imported(first, output="alone", domain="d")
     assert alone.episodes.collect()["settings_id"].to_list() == [None]
     assert export_results(Selection(alone, {}), Path("out.json"))
+    with pytest.raises(tausweep.InputError, match="nested too deeply"):
+        deep = json.dumps("[" * 5000)
+        imported(odd_file((*FIRST, "tausweep", "imported"), deep, own_file), output="never")
+    with pytest.raises(tausweep.InputError, match="not in the form"):
+        half = r'{"family": "tau2", "name": "\ud83d"}'
+        imported(odd_file(("tausweep", "source"), half, own_file), output="never")
     with pytest.raises(tausweep.InputError, match="names a call that is not there"):
         imported(odd_file((*FIRST, "tausweep", "calls"), "[]", own_file), output="never")
 

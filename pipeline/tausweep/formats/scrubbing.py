@@ -104,12 +104,12 @@ class Scrubber:
 
     def _stored_text(self, text: str) -> str:
         fields = None
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, RecursionError):
             fields = json.loads(text) if text.startswith("{") else None
         if not isinstance(fields, dict):
             return text
         if not {"models", "addenda"} <= fields.keys():
-            is_header = {"info", "tasks"} & fields.keys()
+            is_header = isinstance(info := fields.get("info"), dict) and "agent_info" in info
             return json.dumps(self.header(fields)) if is_header else text
         for model in fields["models"].values():
             model["params"] = self._conceal("params", model["params"], conceal)

@@ -18,6 +18,8 @@ def file_errors(path: Path) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    except RecursionError:  # in JSON that is held as text
+        raise InputError(f"{path}: is nested too deeply to be a result file.") from None
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         problem = f"an entry lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
         raise InputError(
