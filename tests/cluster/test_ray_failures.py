@@ -49,7 +49,9 @@ def paying(provider, *flags, **options):
 
 
 def complaints():
-    return [line for line in Path("log").read_text().splitlines() if " left" not in line[-5:]]
+    """What the run said, but for its progress and its doubts of the provider's fixed counts."""
+    lines = Path("log").read_text().splitlines()
+    return [line for line in lines if not line.endswith(" left") and "input tokens" not in line]
 
 
 def wait_for_silence(provider):

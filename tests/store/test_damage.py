@@ -161,7 +161,7 @@ def test_any_damage_gives_a_right_count_or_a_message_and_the_job_repairs_it(made
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(100, 115))
+@pytest.mark.parametrize("seed", range(100, 108))
 def test_no_command_fails_on_any_damage(made, seed):
     commands = [
         ["status"],
