@@ -74,6 +74,9 @@ def test_own_tasks_and_policy_are_played_and_graded_without_the_files(workers, c
     assert all(each in texts for each in ("Be brief.\nBe kind.\n", "MARKER: I", "MARKER-ticket"))
     assert DOMAIN.kind.policy[:200] not in texts
     assert "benchmarks.b" not in caplog.text
+    own_job([generated(), changed("evaluation_criteria.communicate_info", ["unsaid"])])
+    fresh = json.loads(command("regrade", "run", "-o", "fresh", "--fresh-tasks", "--json").stdout)
+    assert [(row["agent"], row["task_id"]) for row in fresh["changed"]] == [("oracle", "7")]
     Path("tasks.json").unlink()
     again = json.loads(command("regrade", "run", "-o", "again", "--json").stdout)
     assert (again["regraded"], again["changed"], again["scenario_changed"]) == (6, [], [])

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from tausweep.benchmarks.preflight import try_tasks
 from tausweep.benchmarks.protocol import Benchmark, Release
 from tausweep.benchmarks.selection import SelectedDomain, select_tasks
-from tausweep.benchmarks.selection import open_domain as open_domain
 from tausweep.benchmarks.sources import call_with_source, open_source
 from tausweep.benchmarks.tool_execution import run_to_end
 from tausweep.episode.runner import EpisodeRunner

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tausweep.benchmarks.own.tasks import read_own_tasks
@@ -58,6 +58,15 @@ def open_domain(source: Benchmark, name: str, options: Json, grading_only: bool)
     if name not in source.domains():
         raise InputError(f"domains: no domain {name!r}. {suggest(name, source.domains())}")
     return source.domain(name, options, grading_only)
+
+
+def task_finder(
+    domain: HostedDomain, split: str | None, tasks_file: str | None
+) -> Callable[[str], Task | None]:
+    """Return a function that finds today's version of a stored task, in a job's file if given."""
+    if tasks_file:
+        return {task.id: task for task in read_own_tasks(domain, tasks_file)[0]}.get
+    return domain.finder(split)
 
 
 def some_of(ids: Sequence[str]) -> str:

@@ -6,9 +6,9 @@ import json
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tausweep.benchmarks.catalog import open_domain
 from tausweep.benchmarks.probes import with_triviality
 from tausweep.benchmarks.protocol import HostedDomain, Services
+from tausweep.benchmarks.selection import open_domain, task_finder
 from tausweep.benchmarks.sources import open_source
 from tausweep.benchmarks.tau2.tasks import without_nulls
 from tausweep.benchmarks.tool_execution import run_to_end
@@ -28,6 +28,7 @@ class Stored(NamedTuple):
     episode: EpisodeRecord
     options: Json
     definition: Json | None
+    tasks_file: str | None = None  # the job's own, if its tasks are to be read again
 
 
 @dataclass
@@ -72,13 +73,13 @@ class _Checker:
     def __init__(self, domain: HostedDomain, fresh_tasks: bool) -> None:
         self.domain = domain
         self.fresh_tasks = fresh_tasks
-        self._finder = functools.cache(domain.finder)
+        self._finder = functools.cache(functools.partial(task_finder, domain))
         self._tasks: dict[str, Task] = {}
 
     async def check(self, stored: Stored) -> Rechecked | None:
         domain, episode = self.domain, stored.episode
         task_id, mode, messages = episode.key.task_id, episode.key.cell.mode, episode.messages
-        today = self._finder(episode.attributes.get("split"))(task_id)
+        today = self._finder(episode.attributes.get("split"), stored.tasks_file)(task_id)
         try:
             then = await self._task(task_id, stored.definition, episode.attributes)
         except (KeyError, ValueError) as error:

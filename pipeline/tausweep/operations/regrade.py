@@ -191,7 +191,9 @@ class Regrader:
 
     def _write_chunk(self, chunk: list[EpisodeRecord], source: str, writer: RunWriter) -> None:
         options = (each.options if each else {} for each in map(self.selection.settings, chunk))
-        stored = list(map(Stored, chunk, options, map(self.selection.definition, chunk)))
+        entry = self.manifest.job.get("benchmarks", {}).get(chunk[0].key.cell.benchmark, {})
+        files = itertools.repeat(entry.get("tasks") if self.fresh else None)
+        stored = list(map(Stored, chunk, options, map(self.selection.definition, chunk), files))
         found = call_with_source(source, functools.partial(recheck, source, stored, self.fresh))
         outcomes = list(map(self._grade, chunk, found))
         writer.replace("tasks", list(map(vars, self.tasks.values())))
