@@ -11,8 +11,11 @@ import pytest
 import tausweep
 from tausweep.benchmarks.catalog import read_catalog
 from tausweep.benchmarks.working_directory import names_relative_paths
+from tausweep.cluster.worker_bundle import worker_bundle
 from tausweep.job.load import validate_job
 from tausweep.operations.audit import audit_job
+from tausweep.operations.planning import plan_job
+from tausweep.plugins.bundle import FileBundle
 from tests.support.shared import source
 from tests.support.sweeps import standin_job, sweep
 
@@ -183,6 +186,15 @@ def test_relative_paths_work_and_the_caller_keeps_its_folder(
     assert Path.cwd() == here
 
 
+@pytest.mark.slow
+def test_what_a_cluster_is_sent_is_enough_to_host_the_fork(fork):
+    job = standin_job(benchmarks={"b": {"source": fork, "domains": "lockers"}}, agents=ORACLE)
+    _, files = worker_bundle(plan_job(validate_job(job), []), fork, remote=True)
+    FileBundle(files).unpack(Path("node"))
+    [sent] = listed(Path("node/source").absolute(), b={"domains": "lockers"}).values()
+    assert (list(sent.tasks), sent.warnings) == (["1", "2"], [])
+
+
 @pytest.mark.parametrize(
     ("code", "relative"),
     [
@@ -198,7 +210,7 @@ def test_relative_paths_work_and_the_caller_keeps_its_folder(
 )
 def test_a_relative_path_is_noticed_in_code(code, relative):
     write(Path(), {"data/db.json": "", "rules.md": "", "tools.py": code})
-    assert names_relative_paths([Path("tools.py")], Path.cwd()) == relative
+    assert bool(names_relative_paths([Path("tools.py")], Path.cwd())) == relative
 
 
 TAU1 = {

@@ -47,7 +47,8 @@ def _detach_thread() -> bool:
     return sys.platform == "linux" and not ctypes.CDLL(None).unshare(_CLONE_FS)
 
 
-def names_relative_paths(code: Iterable[Path], checkout: Path) -> bool:
-    """Say whether these files of code seem to name something by a path from the checkout's root."""
+def names_relative_paths(code: Iterable[Path], checkout: Path) -> set[str]:
+    """Return the entries of the checkout's root at which a path in these files seems to start."""
     found = (m for file in code for m in _RELATIVE_PATH.finditer(file.read_text("utf-8", "ignore")))
-    return any(os.path.lexists(checkout / "".join(match.groups(""))) for match in found)
+    names = {"".join(match.groups("")) for match in found}
+    return {name for name in names if os.path.lexists(checkout / name)}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from tausweep.benchmarks.fork_files import fork_files
 from tausweep.benchmarks.sources import installed_package
 from tausweep.job.references import REFERENCE
 from tausweep.plugins.bundle import FileBundle, files_under, relocated
@@ -26,6 +27,8 @@ def worker_bundle(plan: Plan, source: str, remote: bool) -> tuple[str, dict[str,
             bundles.append((Path("site"), _source(package.parent, [package.name], domains)))
         elif source != "builtin" and not REFERENCE.fullmatch(source):
             bundles.append((Path(CHECKOUT), _source(Path(source), _NEEDED, domains)))
+            more = fork_files(Path(source), domains)
+            bundles.append((Path(CHECKOUT), FileBundle.of(Path(source), more)))
     files = {(to / name).as_posix(): data for to, p in bundles for name, data in p.files.items()}
     return FileBundle(files).digest(), files
 

@@ -48,7 +48,7 @@ class Tau2Domain(HostedDomain):
         self.worlds = WorldFactory(self.name, functools.partial(build, **options), folder)
         if folder and not threads_can_work_apart():
             code = Path(inspect.getfile(self.module)).parent.rglob("*.py")
-            self.worlds.fast_tools |= names_relative_paths(code, folder)
+            self.worlds.fast_tools |= bool(names_relative_paths(code, folder))
         self._schemas: dict[Any, list[Json]] = {}
 
     def content_hash(self) -> str:
