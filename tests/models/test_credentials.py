@@ -193,3 +193,16 @@ def test_the_usual_settings_and_ordinary_options_are_kept():
 def test_an_address_keeps_its_server(url, kept):
     assert conceal_address(url).startswith(kept)
     assert "CAN" not in conceal_address(url)
+
+
+def test_review_takes_a_concealed_reviewer_from_the_job_file(provider):
+    provider.models["reviewer"] = lambda body: error(401, "No.")
+    job = write_job(provider.job(reviewer=credentialed(provider, "reviewer")))
+    command("run", job, "-o", "out", "--workers", 0)
+    provider.seen.clear()
+    done = command("review", "out")
+    assert [seen.headers["x-anything"] for seen in provider.seen] == ["CANARY1reviewer"]
+    assert leaks(done.stdout, done.stderr) == []
+    Path(job).unlink()
+    done = command("review", "out")
+    assert (done.returncode, "were not stored" in done.stderr) == (2, True)

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from tausweep.episode.faults import Blame, EpisodeFault, Reason
+from tausweep.job.cells import trial_seeds
 from tausweep.runtime.health import RepeatedFailures
 from tests.runtime.test_scheduler import Scripted, schedule, units
 from tests.support.provider import error, script
@@ -46,3 +47,14 @@ def test_a_model_that_answers_once_and_then_fails_in_every_episode_is_stopped(pr
     run = sweep(provider.job(trials=200, attempts=1), max_concurrency=4)
     assert run.episodes.collect().height == 0
     assert 8 <= len(provider.bodies("agent")) <= 16
+
+
+def test_each_resume_gets_past_the_trials_that_have_failed_before(provider):
+    bad = set(trial_seeds(300, 12))
+    talk = provider.models["user"]
+    provider.models["user"] = lambda body: "" if body["seed"] in bad else talk(body)
+    graded = [
+        sweep(provider.job(trials=20), max_concurrency=1).episodes.collect().height
+        for _ in range(2)
+    ]
+    assert graded == [0, 8]

@@ -15,6 +15,7 @@ import typer
 from tausweep.cli import analysing, converting, reading, running
 from tausweep.cli.options import BAD_INPUT, INCOMPLETE, OWN_FAULT, exiting_on_interrupt
 from tausweep.cli.streams import outlive_readers
+from tausweep.episode.transcript import printable
 from tausweep.errors import InputError, RunError
 from tausweep.runtime.interrupts import interrupted, interruptible_process
 from tausweep.variables import callers_variables, temporary_variables
@@ -92,7 +93,7 @@ def main() -> None:
 
 def _run_command() -> None:
     handler = logging.StreamHandler(_Stderr())
-    handler.setFormatter(logging.Formatter("warning: %(message)s"))
+    handler.setFormatter(_Warnings())
     logging.getLogger("tausweep").handlers = [handler]
     try:
         # matplotlib would list the system's fonts, and keep the list in the user's home.
@@ -102,7 +103,7 @@ def _run_command() -> None:
         ):
             app(_repeat_flags(sys.argv[1:]), prog_name="tausweep")
     except (InputError, RunError, OSError) as error:  # such as a store that cannot be reached
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else INCOMPLETE)
     except Exception as error:
         if interrupted():  # a library that is interrupted, as in its import, may raise anything
@@ -130,6 +131,13 @@ def _save_traceback() -> str:
     with tempfile.NamedTemporaryFile(prefix="tausweep-crash-", suffix=".txt", delete=False) as file:
         file.write(text.encode(errors="replace"))
     return file.name
+
+
+class _Warnings(logging.Formatter):
+    """Escapes control characters, since a warning may quote a provider or a file."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(f"warning: {record.getMessage()}")
 
 
 class _Stderr:

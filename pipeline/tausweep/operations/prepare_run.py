@@ -3,12 +3,14 @@
 import json
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 import polars as pl
 
+from tausweep.episode.faults import Reason
 from tausweep.errors import InputError
-from tausweep.job.cells import FACTORS
-from tausweep.job.credentials import conceal_job
+from tausweep.job.cells import FACTORS, TrialKey
+from tausweep.job.credentials import conceal_job, has_digest
 from tausweep.models.budget import Budget
 from tausweep.models.settings import check_key
 from tausweep.operations.label_bindings import bindings_of, extend_bindings, refuse
@@ -18,14 +20,14 @@ from tausweep.store.manifest import Manifest, Source
 from tausweep.store.prompts import PromptTable
 from tausweep.store.records import TaskRecord
 from tausweep.store.run import Run, reader_of
-from tausweep.store.schema import PROMPT_COLUMNS, TASK
+from tausweep.store.schema import PROMPT_COLUMNS, TASK, TRIAL_KEY
 from tausweep.store.writer import RunWriter
 
 log = logging.getLogger("tausweep")
 _SAME_PROMPTS = [*TASK, "mode", "addendum", "agent"]  # episodes that share these share prompts
 
 
-def prepare_run(plan: Plan, writer: RunWriter) -> Manifest:
+def prepare_run(plan: Plan, writer: RunWriter, job_file: Path | None = None) -> Manifest:
     """Store a plan. One that contradicts the graded episodes is refused, and changes nothing."""
     if not (writer.folder / manifests.FILE).exists():
         Manifest(name=plan.job.name).save(writer.folder)
@@ -61,10 +63,12 @@ def prepare_run(plan: Plan, writer: RunWriter) -> Manifest:
         if endpoint.left_out:
             left_out[endpoint.key] = sorted({*left_out.get(endpoint.key, []), *endpoint.left_out})
     models = {str(m.value.get("model")) for m in bindings if isinstance(m.value, dict)}
+    job = conceal_job(plan.job.model_dump(mode="json"))
     manifest = Manifest(
         name=plan.job.name,
         created_at=earlier.created_at,
-        job=conceal_job(plan.job.model_dump(mode="json")),
+        job=job,
+        job_file=str(job_file.resolve()) if job_file and has_digest(job["reviewer"]) else None,
         sources=sources,
         standins=sorted(model for model in models if model.startswith("standin/")),
         left_out=earlier.left_out | left_out,
@@ -94,6 +98,13 @@ def budget_of(plan: Plan, stored: Run) -> Budget:
             if cost is not None and tuple(labels) in numbers:
                 budget.learn(numbers[tuple(labels)], cost)
     return budget
+
+
+def failed_trials(stored: Run) -> set[TrialKey]:
+    """Return the trials that an earlier command tried, and that failed for a cause of their own."""
+    unfinished = [Reason.INTERRUPTED, Reason.WORKER_LOST, Reason.BUDGET]
+    failed = stored.failures.filter(~pl.col("reason").is_in(list(map(str, unfinished))))
+    return set(map(TrialKey.of, failed.select(TRIAL_KEY).unique().collect().iter_rows(named=True)))
 
 
 def note_left_out(writer: RunWriter, manifest: Manifest, endpoint: str, name: str) -> None:

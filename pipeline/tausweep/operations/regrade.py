@@ -23,6 +23,7 @@ from tausweep.models.gateway import CallState
 from tausweep.models.settings import check_price
 from tausweep.operations.recheck import Rechecked, Stored, describe_source, recheck
 from tausweep.operations.stored_work import run_work, workload_for
+from tausweep.runtime.interrupts import catching_interrupts
 from tausweep.runtime.work import Attempt, Output, Work
 from tausweep.store import manifest as manifests
 from tausweep.store.manifest import LabelBinding, Manifest, Source
@@ -67,7 +68,8 @@ def regrade_run(
         try:
             regrader.write(writer)
         finally:
-            writer.finish(manifest)
+            with catching_interrupts():
+                writer.finish(manifest)
     return Run(folder)
 
 

@@ -1,5 +1,6 @@
 """Has a model review a run's episodes, and stores its labels beside them."""
 
+import contextlib
 import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +14,8 @@ from tausweep.episode.reviewer import ask_reviewer
 from tausweep.episode.transcript import Json, Message
 from tausweep.errors import InputError
 from tausweep.job.cells import TrialKey
-from tausweep.job.load import validate
+from tausweep.job.credentials import conceal_level, has_digest
+from tausweep.job.load import load_job, validate
 from tausweep.job.schema import Reviewer
 from tausweep.models.budget import Budget
 from tausweep.models.endpoint import FREE_PARAMS, Endpoint
@@ -48,9 +50,21 @@ def review(
 def reviewer_of(run: Run, model: str | Mapping[str, object] | None) -> Reviewer:
     """Read the reviewer that was asked for, or else the one that the run's job names."""
     fields = {"model": model} if isinstance(model, str) else model
-    if not (fields := fields or reader_of(run).manifest.stored_job.reviewer):
+    if fields:
+        return validate(Reviewer, dict(fields))
+    manifest = reader_of(run).manifest
+    if not (stored := manifest.stored_job.reviewer):
         raise InputError("model: missing, and the run's job has no `reviewer`. Name one.")
-    return validate(Reviewer, dict(fields))
+    if not has_digest(stored):
+        return validate(Reviewer, stored)
+    with contextlib.suppress(InputError):
+        written = load_job(Path(manifest.job_file)).reviewer if manifest.job_file else None
+        if written and conceal_level(written.model_dump(mode="json")) == stored:
+            return written
+    raise InputError(
+        "model: the job's `reviewer` has settings that may be credentials, so they were not "
+        "stored, and no job file has them now. Run the job again, or name the reviewer."
+    )
 
 
 @dataclass

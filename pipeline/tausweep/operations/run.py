@@ -16,7 +16,13 @@ from tausweep.job.schema import Job, Reviewer
 from tausweep.models.settings import check_revisions, rehearsal
 from tausweep.operations.options import RunOptions
 from tausweep.operations.planning import plan_job, warn_of_retirement
-from tausweep.operations.prepare_run import budget_of, check_keys, note_left_out, prepare_run
+from tausweep.operations.prepare_run import (
+    budget_of,
+    check_keys,
+    failed_trials,
+    note_left_out,
+    prepare_run,
+)
 from tausweep.operations.progress import showing_progress
 from tausweep.operations.review import review_run
 from tausweep.report.page import write_page
@@ -97,14 +103,15 @@ def run_plan(
         RunWriter(folder, plan.job.cache) as writer,
     ):
         with naming_the_file(job):
-            manifest = prepare_run(plan, writer)
+            manifest = prepare_run(plan, writer, None if isinstance(job, Job) else Path(job))
         plan = replace(plan, gateway=replace(plan.gateway, former_headers=manifest.former_headers))
         stored = Run(folder)
         due = DueTrials(plan, stored.episodes, wanted)
         stats.graded, stats.standins = due.graded, bool(manifest.standins)
         backlog = Backlog(due, due.cells, writer)
         noting = functools.partial(note_left_out, writer, manifest)
-        scheduler = Scheduler(plan, backlog, writer, budget_of(plan, stored), stats, noting)
+        budget, failed = budget_of(plan, stored), failed_trials(stored)
+        scheduler = Scheduler(plan, backlog, writer, budget, stats, noting, failed_before=failed)
         try:
             with naming_the_file(job):
                 check_keys(plan, due.cells)  # finished cells need none

@@ -90,7 +90,8 @@ class Manifest(BaseModel):
     stops: list[Stop] = []
     created_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     versions: dict[str, str] = Field(default_factory=versions)
-    job: Json = Field({}, description="The job last run, with its defaults filled in.")
+    job: Json = Field({}, description="The job last run, with its defaults and no credentials.")
+    job_file: str | None = Field(None, description="Its file, if `review` needs what is concealed.")
     sources: dict[str, Source] = {}
     tasks: dict[str, dict[str, list[str]]] = Field({}, description="Ids by benchmark and domain.")
     standins: list[str] = Field([], description="The stand-ins used. They are not language models.")

@@ -8,6 +8,7 @@ import polars as pl
 from tausweep.episode import advice
 from tausweep.episode.symptoms import symptoms_among
 from tausweep.episode.transcript import Json
+from tausweep.formats.scrubbing import Scrubber
 from tausweep.store.run import Run, reader_of
 from tausweep.store.schema import TASK, TRIAL_KEY
 
@@ -40,6 +41,8 @@ def describe(run: Run, row: Json) -> Json:
     task = run.tasks.filter(**{name: row[name] for name in TASK}).collect()
     ids = [row[column] for column in _PROMPTS if row.get(column)]
     texts = dict(reader_of(run).table("prompts").filter(pl.col("id").is_in(ids)).collect().rows())
+    if (settings := row.get("settings_id")) in texts:  # an earlier release stored them whole
+        texts |= Scrubber().prompts({settings: texts[settings]})
     if row.get("agent_prompt_id"):
         row = row | {"policy_id": None}  # it is part of that prompt
     prompts = {title: texts[row[c]] for c, title in _PROMPTS.items() if row.get(c) in texts}
