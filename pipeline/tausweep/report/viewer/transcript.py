@@ -41,7 +41,7 @@ def describe(run: Run, row: Json) -> Json:
     task = run.tasks.filter(**{name: row[name] for name in TASK}).collect()
     ids = [row[column] for column in _PROMPTS if row.get(column)]
     texts = dict(reader_of(run).table("prompts").filter(pl.col("id").is_in(ids)).collect().rows())
-    if (settings := row.get("settings_id")) in texts:  # an earlier release stored them whole
+    if (settings := row.get("settings_id", "")) in texts:  # format 1 stored them whole
         texts |= Scrubber().prompts({settings: texts[settings]})
     if row.get("agent_prompt_id"):
         row = row | {"policy_id": None}  # it is part of that prompt
