@@ -23,10 +23,8 @@ Attempt = TypeVar("Attempt", bound=AttemptRecord)
 _CREDENTIAL = "_key|-key|apikey|_token|-token|secret|password|credentials|auth|authorization|cookie"
 CREDENTIAL_NAME = re.compile(rf"(?:{_CREDENTIAL}|headers)$", re.IGNORECASE)
 # The endings of the names under which a harness may have saved settings in a simulation.
-_ENDINGS = (
-    f"(?:{_CREDENTIAL}|headers|llm_args|model_args|_kwargs|params|config|settings|env|url|api_base)"
-)
-_SETTINGS_NAME, _HAS_SETTINGS = re.compile(rf"{_ENDINGS}$"), re.compile(rf'{_ENDINGS}": (?!null)')
+_SETTINGS = "headers|llm_args|model_args|_kwargs|params|config|settings|env|url|api_base"
+_ENDINGS = tuple(f"{_CREDENTIAL}|{_SETTINGS}".split("|"))
 _ASSIGNED = re.compile(
     rf"""(?i)((?:{_CREDENTIAL})\\?["']?[=:] ?\\?["']?)(?!sha256-)[\w./+=-]{{8,}}"""
 )
@@ -75,12 +73,9 @@ class Scrubber:
 
     def simulation(self, simulation: Json) -> Json:
         """Return a simulation without credentials."""
-        text, own = json.dumps(simulation), Scrubber([self])
-        if _HAS_SETTINGS.search(text.lower()):
-            simulation = own._without_settings(simulation)
-        if own._redacted(text, False) != text:
-            simulation = own._without_secrets(simulation, False)
-        return simulation
+        own = Scrubber([self])
+        scrubbed: Json = own._without_secrets(own._without_settings(simulation), False)
+        return scrubbed
 
     def attempt(self, attempt: Attempt) -> Attempt:
         """Remove the credentials from a stored attempt, and return it."""
@@ -130,14 +125,17 @@ class Scrubber:
         if not isinstance(value, dict):
             return value
         concealed = dict(value)
-        for name in value.keys() - _SPOKEN:
-            if _SETTINGS_NAME.search(name.lower()):
-                concealed[name] = self._conceal(name, value[name], conceal_options)
-            else:
-                concealed[name] = self._without_settings(value[name])
+        for name, inner in value.items():
+            if inner and name not in _SPOKEN:
+                if name.lower().endswith(_ENDINGS):
+                    concealed[name] = self._conceal(name, inner, conceal_options)
+                elif isinstance(inner, dict | list):
+                    concealed[name] = self._without_settings(inner)
         return concealed
 
     def _without_secrets(self, value: Any, spoken: bool) -> Any:
+        if not value or (spoken and not self.credentials):
+            return value
         if isinstance(value, list):
             return [self._without_secrets(item, spoken) for item in value]
         if isinstance(value, dict):
