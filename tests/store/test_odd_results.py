@@ -87,6 +87,9 @@ def test_a_small_file_cannot_ask_for_much_memory():
     Path("a.json.gz").write_bytes(gzip.compress(b"[" + b" " * 9_000_000))
     with pytest.raises(tausweep.InputError, match="unzips to over 200 times its size"):
         imported(Path("a.json.gz"))
+    calling = {"role": "assistant", "tool_calls": [{}] * 60_000}
+    with pytest.raises(tausweep.InputError, match="limit of 100,000 tool calls"):
+        imported([simulation(0, 0, 1, messages=[calling] * 2)])
     with mock.patch.multiple(json_stream, MAX_ITEMS=1000, _CHUNK=100):
         many = [simulation(task, 0, 1) for task in range(200)]
         assert status_of(imported(results_file(many) | {"tasks": []})).graded == 200

@@ -28,6 +28,7 @@ from tausweep.errors import InputError
 
 T = TypeVar("T")
 MAX_TRIALS = 100_000
+MAX_LISTED = 100_000  # entries in a list, and tool calls in a simulation
 
 
 def _text(value: Any) -> Any:
@@ -85,7 +86,7 @@ JsonText = Annotated[str, BeforeValidator(_json_text)]
 # Python writes a member of an enum as `TerminationReason.USER_STOP`, unless it is told otherwise.
 Member = Annotated[Text, AfterValidator(lambda name: name.rpartition(".")[2])]
 Reward = Annotated[float, AfterValidator(_reward)]
-Listed = Annotated[list[T], Field(fail_fast=True, max_length=100_000)]
+Listed = Annotated[list[T], Field(fail_fast=True, max_length=MAX_LISTED)]
 Loose = Annotated[T | None, WrapValidator(_or_none)]
 Time = Annotated[datetime, AfterValidator(_time)]
 Integer = Annotated[int, Field(ge=-(2**63), lt=2**63)]
@@ -289,4 +290,8 @@ _SIMULATION, _ORIGINAL = TypeAdapter(Simulation), TypeAdapter(OriginalRecord)
 def read_simulation(raw: Json) -> Simulation:
     """Validate a simulation of either format."""
     what = f"the simulation of task {storable(str(raw.get('task_id')))[:80]}"
+    turns = raw.get("traj", raw.get("messages"))
+    calls = (t.get("tool_calls") for t in turns if type(t) is dict) if type(turns) is list else ()
+    if sum(len(listed) for listed in calls if type(listed) is list) > MAX_LISTED:
+        raise InputError(f"{what} has more than the limit of {MAX_LISTED:,} tool calls.")
     return parse(_ORIGINAL, raw, what) if "traj" in raw else parse(_SIMULATION, raw, what)
