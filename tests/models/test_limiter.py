@@ -97,7 +97,7 @@ def test_running_episodes_go_before_new_ones():
     limiter.receive(1, PermitBatch([PermitRequest(1, POOLS[0], 1, False)]), 0)
     assert limiter.grant(0) == {}
     limiter.forget(0, 0)
-    assert limiter.grant(0) == {1: [(1, 0)]}
+    assert limiter.grant(0) == {1: [Grant(1, 0)]}
 
 
 def against_a_quota(quota, seconds, retry_after=True, headers=False, noise=0.0, rpm=None):

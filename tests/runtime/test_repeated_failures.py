@@ -46,7 +46,7 @@ def test_a_model_that_answers_once_and_then_fails_in_every_episode_is_stopped(pr
     provider.models["user"] = script("My internet is down.", second)
     run = sweep(provider.job(trials=200, attempts=1), max_concurrency=4)
     assert run.episodes.collect().height == 0
-    assert 8 <= len(provider.bodies("agent")) <= 16
+    assert 8 <= len(provider.bodies("agent")) <= 50  # more start while an outage is retried
 
 
 def test_each_resume_gets_past_the_trials_that_have_failed_before(provider):

@@ -28,7 +28,7 @@ _HARMLESS = re.compile(
 _HARMLESS_WHOLE = ("response_format", "tool_choice", "logit_bias", "hints")
 _ADDRESS = re.compile(r"[a-z+]+://\S+")
 _HARMLESS_IN_A_PATH = re.compile(
-    r"|v\d+((alpha|beta)\d*)?|api|openai|anthropic|inference|compatible-mode|deployments|models"
+    r".{0,5}|v\d+(alpha|beta)\d*|openai|anthropic|inference|compatible-mode|deployments|models"
 )
 _ONLY_A_VARIABLE = re.compile(rf"((Bearer|Basic|Token) )?{HEADER_VARIABLE.pattern}", re.IGNORECASE)
 _SOUNDS_SECRET = re.compile(r"key|token|secret|pass|pwd|auth|cred|cookie|header|sig", re.IGNORECASE)
