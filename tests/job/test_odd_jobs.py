@@ -3,13 +3,14 @@
 import json
 import random
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from tausweep.errors import InputError
 from tausweep.job.load import load_job
 from tests.models.test_odd_replies import places
-from tests.support.sweeps import command, standin_job, write_job
+from tests.support.sweeps import command, play, standin_job, write_job
 
 ODD = [
     *("null", "true", "-1", "0", "1e-300", "1e300", "1e999", "1e9", ".nan", str(2**63), "9" * 30),
@@ -110,6 +111,12 @@ def test_a_parameter_of_the_wrong_type_is_refused_before_any_call(provider, para
         assert "must be" in done.stderr
 
 
-def test_a_number_in_quotes_is_sent_as_it_was_written(provider):
-    job = provider.job(agents={"a": provider.model("agent", params={"max_tokens": "4096"})})
-    assert load_job(Path(write_job(job))).agents["a"].params == {"max_tokens": "4096"}
+def test_a_number_in_quotes_is_sent_as_a_number_and_finds_what_format_1_cached(provider):
+    params = {"max_tokens": "4096", "extra_body": {"min_p": "0.1"}, "stop": "7"}
+    job = provider.job(agents={"a": provider.model("agent", params=params)})
+    with mock.patch("tausweep.models.settings.unquoted", dict):  # as that release sent them
+        earlier = play(job)
+    assert play(job, earlier["replies"])["replies"] == []
+    play(job)
+    sent = [(body["max_tokens"], body["min_p"], body["stop"]) for body in provider.bodies("agent")]
+    assert sent == [("4096", "0.1", "7"), (4096, 0.1, "7")]

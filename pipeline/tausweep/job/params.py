@@ -27,7 +27,7 @@ SECRET_NAME = re.compile(
     r"authorization|api[-_]?key|secret|password|credentials|(access|auth|session|_ad)[-_]token",
     re.I,
 )
-# The usual parameters, by type. A number in quotes passes, since many servers take one.
+# The usual parameters, by type. A number in quotes passes, and is sent as a number.
 _TYPES: list[tuple[str, TypeAdapter[Any], str]] = [
     (
         "a whole number, such as 4096",
@@ -81,6 +81,17 @@ def check_sendable(settings: dict[str, JsonValue]) -> dict[str, JsonValue]:
             f"cannot be written as JSON ({error}). Put long numbers in quotes"
         ) from None
     return settings
+
+
+def unquoted(params: dict[str, Any]) -> dict[str, Any]:
+    """Return checked parameters with a number or a boolean in place of one in quotes."""
+    read = dict(params)
+    for name, value in params.items():
+        if name in _HOLD_PARAMS and isinstance(value, dict):
+            read[name] = unquoted(value)
+        elif name in _TYPE_OF and isinstance(value, str):
+            read[name] = _TYPE_OF[name][1].validate_python(value)
+    return read
 
 
 def _check_types(params: dict[str, JsonValue]) -> None:

@@ -107,7 +107,7 @@ class EpisodeCalls:
     ) -> T:
         """Replay the cached reply to a request, or pay until a usable one comes."""
         endpoint = self.gateway.endpoints[index := self.endpoints[use]]
-        current, *former = self._key_forms(body)
+        current, *former = self._key_forms(endpoint, body)
         key, size = self._key_and_size(endpoint, current, in_order)
         for form in former:
             former_key, _ = self._key_and_size(endpoint, form, in_order)
@@ -166,16 +166,18 @@ class EpisodeCalls:
         )
         return EpisodeFault(Reason.REJECTED, Blame.PROVIDER, f"{fault.detail} {fix}", index)
 
-    def _key_forms(self, body: Json) -> list[Json]:
+    def _key_forms(self, endpoint: Endpoint, body: Json) -> list[Json]:
         """Return the form of a request that its cache key uses, then any that format 1 used.
 
-        Format 1 put the whole request in the key, with the headers that the job had at the time.
+        Format 1 put the whole request in the key, with the headers that the job had at the time,
+        and with any numbers that it had in quotes.
         """
         former = self.gateway.settings.former_headers
-        if FREE_PARAMS.isdisjoint(body) and not former:
+        if FREE_PARAMS.isdisjoint(body) and not former and not endpoint.quoted:
             return [body]
         forms = [{name: value for name, value in body.items() if name not in FREE_PARAMS}]
         if self.cached:
+            body = body | endpoint.quoted
             for form in (body, *(body | {"extra_headers": headers} for headers in former)):
                 if form not in forms:
                     forms.append(form)

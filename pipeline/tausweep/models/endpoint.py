@@ -75,6 +75,7 @@ class Endpoint:
     tiers: Mapping[str, Tariff] | None = None  # the listed prices, unless the job has its own
     keep_reasoning: bool = False
     dialect: Dialect = Dialect()
+    quoted: Json = field(default_factory=dict)  # the settings whose numbers the job has in quotes
 
     @functools.cached_property
     def pool(self) -> str:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from tausweep.episode.transcript import Json
 from tausweep.errors import InputError, suggest
+from tausweep.job.params import unquoted
 from tausweep.job.schema import Model, Price
 from tausweep.models.dialects import fit_to_provider
 from tausweep.models.endpoint import STANDIN, Dialect, Endpoint, UsesResponses, tier_asked
@@ -54,7 +55,7 @@ def resolve(
     `defaults` and the seed come from the source. Unlike the job's settings, they are left out if
     the provider cannot take them.
     """
-    own = {name: value for name, value in model.params.items() if value is not None}
+    own = {name: value for name, value in unquoted(model.params).items() if value is not None}
     defaults = {name: value for name, value in defaults.items() if name not in model.params}
     endpoint = Endpoint(
         key,
@@ -65,6 +66,7 @@ def resolve(
         api_key_env=model.api_key_env,
         revision=model.revision,
         keep_reasoning=model.keep_reasoning,
+        quoted={name: model.params[name] for name in own if model.params[name] != own[name]},
     )
     if model.model.startswith(STANDIN):
         _check_standin(endpoint, role)
