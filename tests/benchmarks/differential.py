@@ -75,7 +75,8 @@ def plain_tau2(domain, task, calls):
 
 
 def plain_tau1(domain, task, calls):
-    environment, action = domain._build("test"), sys.modules["tau_bench.types"].Action
+    get_env, action = sys.modules["tau_bench.envs"].get_env, sys.modules["tau_bench.types"].Action
+    environment = get_env(domain.name, "human", "", "test", task_index=0)
     environment.task, environment.terminate_tools = (
         copy.deepcopy(environment.tasks[int(task.id)]),
         [],
