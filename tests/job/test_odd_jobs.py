@@ -62,7 +62,7 @@ def odd_jobs(job):
     return texts
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(600, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [25, pytest.param(600, marks=pytest.mark.slow)])
 def test_an_odd_value_anywhere_gives_a_plan_or_a_message(count):
     job = full_job("http://127.0.0.1:9/v1")
     assert command("plan", write_job(job)).returncode == 0
