@@ -94,8 +94,8 @@ def _locate_files(names: str | dict[str, str] | None, folder: Path) -> Any:
     """Make a file's path absolute, or each path of a mapping."""
     if isinstance(names, dict):
         return {key: _locate_files(name, folder) for key, name in names.items()}
-    # pathlib would raise for a name such as ~$notes.md, and for a loop of links.
-    return names and os.path.realpath(folder / os.path.expanduser(names))  # noqa: PTH111
+    # pathlib would raise for a loop of links.
+    return names and os.path.realpath(folder / expand_home(names))
 
 
 def locate_source(source: str, folder: Path) -> str:

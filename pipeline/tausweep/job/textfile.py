@@ -7,7 +7,7 @@ from tausweep.errors import InputError
 MAX_TEXT_BYTES = 5_000_000
 
 
-def read_bytes(path: str, limit: int) -> bytes:
+def read_bytes(path: str | Path, limit: int) -> bytes:
     """Return a file's contents. Errors leave the file's name to the caller."""
     try:
         with Path(path).open("rb") as file:

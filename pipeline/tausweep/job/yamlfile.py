@@ -14,6 +14,7 @@ from typing import Any
 import yaml
 
 from tausweep.errors import InputError
+from tausweep.job.textfile import read_bytes
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000
@@ -28,13 +29,7 @@ _FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 def read_yaml(path: Path, free_form: Callable[[Keys], bool]) -> Any:
     """Read a file. `free_form` says at which keys a scalar may be a number or a boolean."""
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot be read ({error.strerror}). Check the path.") from None
-    if len(raw) > MAX_BYTES:
-        raise InputError(f"is larger than the limit of {MAX_BYTES:,} bytes.")
+    raw = read_bytes(path, MAX_BYTES)
     try:
         _check_depth(raw)
         root = yaml.compose(raw, yaml.SafeLoader)

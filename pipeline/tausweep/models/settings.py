@@ -159,8 +159,8 @@ def _check_headers(endpoint: Endpoint, variables: Mapping[str, str]) -> None:
             )
     headers = filled_headers(endpoint.params.get("extra_headers") or {}, variables)
     values = {f"{place}.{name}": name + value for name, value in headers.items()}
-    if name := endpoint.key_variable or "":
-        values[f"{endpoint.key}: {name}"] = variables.get(name, "")
+    if variable := endpoint.key_variable:
+        values[f"{endpoint.key}: {variable}"] = variables.get(variable, "")
     for where, value in values.items():
         if not value.replace("\t", " ").isprintable():
             raise InputError(f"{where}: has a line break or a hidden character. Retype it.")
